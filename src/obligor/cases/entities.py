@@ -1,0 +1,64 @@
+"""Which cases belong together, and so must not sit on both sides of a fold."""
+
+import numpy as np
+import polars as pl
+
+from obligor.features.profile import looks_like_id
+from obligor.tables.database import Database
+
+_LARGEST_SHARE = 0.02  # A value shared by more of the cases than this is a segment, not a customer.
+
+
+def codes_of(columns: list[pl.Series]) -> np.ndarray:
+    """Equal rows get equal numbers. A row with nothing in it equals no other."""
+    frame = pl.DataFrame(columns)
+    codes = frame.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy().astype(np.int64)
+    is_blank = frame.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy()
+    return np.unique(np.where(is_blank, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
+
+
+def _is_personal(codes: np.ndarray) -> bool:
+    sizes = np.bincount(codes)
+    return bool(len(codes) / 50 <= len(sizes) < len(codes) and sizes.max() <= max(_LARGEST_SHARE * len(codes), 12))
+
+
+def entity_columns(database: Database) -> list[str]:
+    """The columns that identify a customer who has several cases, if any do."""
+    spec, cases = database.spec, database.cases
+    if spec.cases.entity:
+        return spec.cases.entity
+    named = [[name] for name, column in cases.schema.columns.items() if column.is_feature and looks_like_id(name)]
+    links = sorted((list(spec.tables[child].key) for child in spec.children(cases.name)), key=len)
+    for columns in [[name for name in spec.cases.id if name != spec.cases.time and name in cases.columns], *links, *named]:
+        if columns and _is_personal(codes := codes_of([cases.columns[name] for name in columns])) and codes.max() >= 20:
+            return columns
+    return []
+
+
+def entities(database: Database) -> np.ndarray:
+    columns = [database.cases.columns[name] for name in entity_columns(database)]
+    return codes_of(columns) if columns else np.arange(database.cases.height)
+
+
+def duplicates(database: Database) -> np.ndarray:
+    """Numbers that are equal for cases with equal columns, where chance could hardly make them so."""
+    cases = database.cases
+    columns = [cases.columns[name] for name, column in cases.schema.columns.items() if column.is_feature]
+    # The chance that two cases agree on every column, were the columns independent.
+    chance = np.prod([float(((column.head(20_000).unique_counts() / min(len(column), 20_000)) ** 2).sum()) for column in columns])
+    if not columns or chance * cases.height > 0.05:
+        return np.arange(cases.height)
+    codes = codes_of(columns)
+    is_common = np.bincount(codes)[codes] > max(_LARGEST_SHARE * cases.height, 12)
+    return np.unique(np.where(is_common, -1 - np.arange(cases.height), codes), return_inverse=True)[1]
+
+
+def together(*groupings: np.ndarray) -> np.ndarray:
+    """The smallest groups that split none of these groupings."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
+    count = len(groupings[0])
+    firsts = [np.unique(codes, return_index=True)[1][codes] for codes in groupings]
+    edges = np.tile(np.arange(count), len(groupings)), np.concatenate(firsts)
+    return np.asarray(connected_components(sparse.coo_array((np.ones(len(edges[0])), edges), (count, count)), directed=False)[1])

@@ -1,0 +1,107 @@
+"""Each case's outcome: 1, 0, or NaN with a reason to leave it out."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.features.rows import Slices
+from obligor.features.visibility import View
+from obligor.spec import CASES, DAY, Cases
+from obligor.tables.database import Database
+from obligor.tables.dates import in_zone, parse_dates
+from obligor.tables.expressions import holds
+from obligor.tables.roles import time_column
+from obligor.tables.table import micros
+from obligor.tables.text import BLANKS, FALSE, TRUE, label
+
+
+@dataclass
+class Labels:
+    bad: np.ndarray
+    left_out: dict[str, np.ndarray] = field(default_factory=dict)
+    """Masks of the cases without a usable outcome, by reason, in the order that they apply."""
+    days_to_bad: np.ndarray | None = None
+    """From a performance table: how long each case took to turn bad, with NaN if it has not."""
+    days_observed: np.ndarray | None = None
+
+
+def read_labels(view: View, *, need_both: bool = True) -> Labels:
+    cases = view.spec.cases
+    if cases.label:
+        labels = from_performance(view, cases.label.table, cases.label.bad, cases.label.indeterminate, cases.label.observed_until)
+    elif cases.events:
+        events = cases.events
+        positive = " AND ".join(f"({sql})" for sql in (events.where, events.positive) if sql) or "TRUE"
+        labels = from_performance(view, events.table, positive, None, None)
+    elif cases.target:
+        labels = _from_target(view.database.cases.columns[cases.target], cases, need_both)
+    else:
+        raise SpecError("[cases] target: name the outcome column, or add a [cases.label] block")
+    table = view.tables[CASES]
+    excluded = {f"excluded: {name}": holds(sql, table.columns, table.height).to_numpy() for name, sql in cases.exclude.items()}
+    labels.left_out = excluded | labels.left_out
+    return labels
+
+
+def _from_target(target: pl.Series, cases: Cases, need_both: bool) -> Labels:
+    where = f"table 'cases', column {target.name!r}"
+    positive, negative = [*map(label, cases.positive)], [*map(label, cases.negative)]
+    blank = target.is_null() | target.is_in(list({*BLANKS} - {*positive, *negative}))
+    values = target.filter(~blank).unique().sort().to_list()
+    if not positive or {*positive} <= {"1", *TRUE}:
+        if not positive and (odd := [value for value in values if value not in ["0", "1", *TRUE, *FALSE]]):
+            raise DataError(
+                f"{where} holds {values[:8]}, not 0/1 or true/false; say which are bad, such as positive = [{odd[0]!r}]"
+            )
+        positive = ["1", *TRUE] if not positive or not {*positive} & {*values} else positive
+    if need_both and values and not {*positive} & {*values} and cases.positive:
+        raise DataError(f"{where}: no case has the positive value {cases.positive[0]!r}; {did_you_mean(positive[0], values)}")
+    left_out = {"blank target": blank.to_numpy()}
+    if negative:
+        left_out["neither positive nor negative"] = ~target.is_in([*positive, *negative]).fill_null(True).to_numpy()
+    return Labels(target.is_in(positive).fill_null(False).to_numpy(), left_out)
+
+
+def moment_of(text: str, database: Database, where: str) -> pl.Series:
+    return in_zone(parse_dates(pl.Series([text]), where, spelling=None, missing=[]), database.schema.zone, where)
+
+
+def end_of(database: Database, name: str) -> pl.Series:
+    """The moment up to which a dated table reaches: the end of its last day or month."""
+    time = time_column(database.spec.tables[name])
+    assert time
+    latest = database.tables[name].columns[time].drop_nulls().top_k(1)
+    if latest.is_empty():
+        raise DataError(f"table {name!r} has no dated rows; check its source and `time`")
+    step = {"day": "1d", "month": "1mo"}.get(database.schema.tables[name].columns[time].precision or "")
+    return latest.dt.truncate(step).dt.offset_by(step) if step else latest
+
+
+def from_performance(view: View, name: str, bad: str, indeterminate: str | None, until: str | None) -> Labels:
+    """Rows from the cutoff to the end of the horizon decide, so no row serves both the features and the label."""
+    database, table, cases = view.database, view.tables[name], view.cases()
+    time, cutoffs = time_column(view.spec.tables[name]), database.cutoffs
+    assert time and cutoffs is not None and view.spec.cases.horizon
+    closes = micros(cutoffs.dt.offset_by(view.spec.cases.horizon))
+    later = view.whole_slices(name, view.groups(cases, name), cases.positions)
+    later.start = later.first_from(later.time, view.limits(name, time, later.case))
+
+    def first_time(sql: str) -> np.ndarray:
+        meeting: Slices = later.where(later.rows.gather(holds(sql, table.columns, table.height).to_numpy()))
+        return np.where(meeting.end > meeting.start, np.append(meeting.time, 0)[meeting.start], np.iinfo(np.int64).max)
+
+    turned = first_time(bad)
+    is_bad = turned < closes
+    end = micros(moment_of(until, database, "cases.label.observed_until") if until else end_of(database, name))[0]
+    # An early default is known sooner than a good outcome, so immature cases of both classes must go.
+    left_out = {"immature": closes > end}
+    if view.spec.cases.label:
+        is_seen, mature_good = first_time("TRUE") < closes, ~is_bad & (closes <= end)
+        if mature_good.any() and is_seen[mature_good].mean() > 0.8:  # A table of statuses, not only of bad events.
+            left_out["no performance rows"] = ~is_seen
+    if indeterminate:
+        left_out["indeterminate"] = ~is_bad & (first_time(indeterminate) < closes)
+    now = micros(cutoffs)
+    return Labels(is_bad, left_out, np.where(turned < end, (np.minimum(turned, end) - now) / DAY, np.nan), (end - now) / DAY)

@@ -1,0 +1,114 @@
+"""From a spec to the cases to learn from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from obligor.cases.labels import Labels, read_labels
+from obligor.cases.made_tables import as_ordinary_tables, embedding, outcomes
+from obligor.cases.snapshots import snapshots, training_cutoffs
+from obligor.errors import DataError
+from obligor.features.checks import check_links
+from obligor.features.engine import Engine
+from obligor.spec import CASES, Spec
+from obligor.tables.database import Database, learn_tables
+from obligor.tables.table import floats
+
+
+@dataclass
+class Sample:
+    """Cases with a usable outcome."""
+
+    engine: Engine
+    y: np.ndarray
+    weight: np.ndarray
+    """How many of the population each case stands for."""
+    waterfall: dict[str, int]
+    """How many cases were read, then how many each reason left out."""
+    labels: Labels
+    """For all cases read, also those left out."""
+    all_cutoffs: pl.Series | None
+    made: dict[str, pl.DataFrame] = field(default_factory=dict)
+
+    @property
+    def database(self) -> Database:
+        return self.engine.database
+
+
+def _read(spec: Spec) -> Database:
+    sources: dict[str, Any] = {}
+    if spec.cases.events:
+        log = learn_tables(spec, [spec.cases.events.table], {})
+        sources[CASES] = snapshots(log, training_cutoffs(log))
+    database = learn_tables(spec, [CASES, *(name for name, link in spec.tables.items() if not link.outcomes)], sources)
+    if not database.cases.height:
+        raise DataError("table 'cases' has no rows; check its source")
+    return database
+
+
+def _with_made_tables(database: Database, labelled: Database, y: np.ndarray) -> tuple[Engine, dict[str, pl.DataFrame]]:
+    made = {
+        name: outcomes(labelled, link, y) if link.outcomes else embedding(database, name, 0)
+        for name, link in database.spec.tables.items()
+        if link.is_made_at_fit
+    }
+    if made:
+        spec = as_ordinary_tables(database.spec)
+        if database.schema.zone:
+            spec = spec.model_copy(update={"cases": spec.cases.model_copy(update={"timezone": database.schema.zone})})
+        more = learn_tables(spec, list(made), made)
+        schema = database.schema.model_copy(update={"tables": database.schema.tables | more.schema.tables})
+        database = Database(spec, schema, database.tables | more.tables, database.ids, database.notes)
+    engine = Engine(database)
+    check_links(engine.view)
+    return engine, made
+
+
+def load_cases(spec: Spec) -> Engine:
+    """Every case, labelled or not."""
+    database = labelled = _read(spec)
+    y = np.empty(0)
+    if any(link.outcomes for link in spec.tables.values()):
+        labels = read_labels(Engine(database).view)
+        usable, _ = usable_cases(labels)
+        labelled, y = database.with_cases(usable), labels.bad[usable]
+    return _with_made_tables(database, labelled, y)[0]
+
+
+def usable_cases(labels: Labels) -> tuple[np.ndarray, dict[str, int]]:
+    keep, waterfall = np.ones(len(labels.bad), bool), {"cases read": len(labels.bad)}
+    for reason, mask in labels.left_out.items():
+        if count := int((keep & mask).sum()):
+            waterfall[reason] = count
+        keep &= ~mask
+    return np.flatnonzero(keep), waterfall
+
+
+def load_sample(spec: Spec, seed: int = 0) -> Sample:
+    database = _read(spec)
+    labels = read_labels(Engine(database).view)
+    weight = _weights(database)
+    labels.left_out["zero weight"] = weight == 0
+    if spec.cases.events and (share := spec.cases.events.negatives) < 1:
+        labels.left_out["negatives sampled out"] = ~labels.bad & (np.random.default_rng(seed).random(len(weight)) >= share)
+        weight = np.where(labels.bad, weight, weight / share)
+    usable, waterfall = usable_cases(labels)
+    labelled = database if len(usable) == len(weight) else database.with_cases(usable)
+    y = labels.bad[usable].astype(np.int8)
+    engine, made = _with_made_tables(labelled, labelled, y)
+    return Sample(engine, y, weight[usable], waterfall, labels, database.cutoffs, made)
+
+
+def _weights(database: Database) -> np.ndarray:
+    if (name := database.spec.cases.weight) is None:
+        return np.ones(database.cases.height)
+    column = database.cases.columns[name]
+    weight = floats(column) if column.dtype.is_float() else np.full(len(column), np.nan)
+    if len(wrong := np.flatnonzero(~(weight >= 0))):
+        raise DataError(
+            f"table 'cases', column {name!r}, row {wrong[0] + 1:,}: {column[int(wrong[0])]!r} is not a weight; "
+            "give every case a number of 0 or more"
+        )
+    return weight

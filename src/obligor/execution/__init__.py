@@ -1,0 +1,1 @@
+"""Where and when callables run: threads, the time budget, progress and safe writing."""

@@ -1,0 +1,28 @@
+"""Threads for work that releases the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_WORTH_THREADS = 50_000  # Below this many rows, starting threads costs more than it saves.
+_PREFIX = "obligor"
+
+
+def thread_map(function: Callable[[Item], Result], items: Sequence[Item], *, rows: int) -> list[Result]:
+    """Apply `function` to each item, in parallel where each touches enough `rows` to pay for that."""
+    if rows < _WORTH_THREADS or len(items) < 2 or threading.current_thread().name.startswith(_PREFIX):
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(CORES, thread_name_prefix=_PREFIX) as pool:
+        return list(pool.map(function, items))
+
+
+def spans(length: int) -> list[tuple[int, int]]:
+    """Cut a range into one span a core, or leave a short one whole."""
+    parts = 1 if length < _WORTH_THREADS else CORES
+    return [(length * part // parts, length * (part + 1) // parts) for part in range(parts)]

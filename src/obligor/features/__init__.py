@@ -1,0 +1,1 @@
+"""The plan, its proposal, and the engine that computes it."""

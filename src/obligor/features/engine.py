@@ -1,0 +1,196 @@
+"""The one engine: a plan and a database in, a matrix out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+import polars as pl
+
+from obligor.execution.threads import CORES, spans, thread_map
+from obligor.features import kernels
+from obligor.features.lanes import WIDTH
+from obligor.features.links import numbered, order_rows
+from obligor.features.plan import Aggregate, Condition, Feature, Node, OverHistory, Pick
+from obligor.features.program import ColumnsJob, HistoryJob, Program, SubsetJob
+from obligor.features.rows import Rows, Slices
+from obligor.features.values import Reader, as_series
+from obligor.features.visibility import View
+from obligor.spec import CASES, DAY, Spec
+from obligor.tables.database import Database
+from obligor.tables.schema import Schema
+
+_NO_TREES = np.zeros((0, 5, WIDTH))
+_MANY_ROWS = 1_000_000
+
+
+@dataclass
+class Matrix:
+    """Feature values as float32, one row of `values` for each feature and one column for each case."""
+
+    nodes: list[Node]
+    values: np.ndarray
+    levels: dict[str, list[str]]
+    """For each label feature, what its values stand for in this batch."""
+
+    @cached_property
+    def row_of(self) -> dict[str, int]:
+        return {node.name: row for row, node in enumerate(self.nodes)}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.values[self.row_of[name]]
+
+    def to_frame(self) -> pl.DataFrame:
+        def column(node: Node) -> pl.Series:
+            return as_series(node.name, self[node.name], self.levels.get(node.name))
+
+        return pl.DataFrame(thread_map(column, self.nodes, rows=self.values.shape[1]))
+
+
+class Engine:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.view = View(database)
+        self.reader = Reader(self.view)
+
+    def compute(self, plan: Program | Sequence[Node], cases: np.ndarray | None = None) -> Matrix:
+        """The features of all cases, or of those at these positions."""
+        program = plan if isinstance(plan, Program) else Program(plan, self.database.schema)
+        levels = {node.name: self.reader.levels(node) for node in program.nodes if node.is_label}
+        return Matrix(program.nodes, self.run(program, self.view.cases(cases)), levels)
+
+    def run(self, program: Program, rows: Rows) -> np.ndarray:
+        out = np.empty((len(program.slots), len(rows)), np.float32)
+        for job in program.histories:
+            self._history(job, rows, out)
+        if program.others:
+            known = {node.name: out[row] for job in program.histories for row, node in job.outputs}
+            rows = Rows(rows.table, rows.positions, rows.case, known, rows.has_absent)
+            with np.errstate(over="ignore"):
+                for row, node in program.others:
+                    out[row] = self.reader.values(node, rows)
+        return out[: len(program.nodes)]
+
+    def _history(self, job: HistoryJob, rows: Rows, out: np.ndarray) -> None:
+        view = self.view
+        rows, path = view.approach(rows, job.table)
+        assert rows.case is not None
+        groups, case = view.groups(rows, path[0]), rows.case
+        if len(rows) > 1 and not job.compares_with_case:
+            query, firsts = numbered(groups * len(view.clock.now) + view.clock.moment[case])
+            if len(firsts) < 0.8 * len(rows):  # Many cases see the very same rows, so compute each view once.
+                shared = np.empty((len(job.outputs), len(firsts)), np.float32)
+                self._slices(job.packed, view.slices(path[0], groups[firsts], case[firsts]), path[1:], shared)
+                for values, row in zip(shared, job.rows, strict=True):
+                    values.take(query, out=out[row], mode="clip")
+                return
+        self._slices(job, view.slices(path[0], groups, case), path[1:], out)
+
+    def _slices(self, job: HistoryJob, slices: Slices, below: list[str], out: np.ndarray) -> None:
+        """Reduce what is the same for every case straight from the table, and the rest from each case's own copy."""
+        is_shared = not below and not job.per and not self.view.is_gated(job.table)
+        remaining = [subset for subset in job.subsets if subset.is_per_case or not is_shared]
+        for subset in job.subsets:
+            if is_shared and not subset.is_per_case:
+                self._reduce(slices, subset, out)
+        for part, chunk in slices.chunks() if remaining else ():
+            own = reduce(self.view.descend, below, self.view.own(chunk))
+            if job.per:
+                own = self._regroup(own, job.per, job.inner)
+            elif job.inner.nodes:
+                own.rows.known = dict(zip((n.name for n in job.inner.nodes), self.run(job.inner, own.rows), strict=True))
+            for subset in remaining:
+                self._reduce(own, subset, out[:, part])
+
+    def _reduce(self, slices: Slices, job: SubsetJob, out: np.ndarray) -> None:
+        for condition in job.subset:
+            slices = slices.where(self.reader.values(condition, slices.rows) == 1)
+        if job.picks:
+            self._pick(slices, job.picks, out)
+        if not job.columns:
+            return
+        queries, size = len(slices.case), len(slices.rows)
+        starts, ends = np.empty((2, len(job.windows), queries), np.int64)
+
+        def bound(at: int) -> None:
+            starts[at], ends[at] = self.view.window(slices, job.windows[at])
+
+        thread_map(bound, range(len(job.windows)), rows=queries)
+        lengths = slices.end - slices.start
+        has_trees = size > kernels.LONG and lengths[lengths > kernels.LONG].sum() > 8 * size
+        ties, origins = slices.ties, self.view.origins(slices)
+
+        def reduce_columns(columns: ColumnsJob) -> None:
+            block = self.reader.block(columns.columns, slices.rows)
+            values = [block[:, lane] for lane in range(len(columns.columns))]
+            thread_map(lambda span: kernels.sort_ties(block, ties[:, slice(*span)].copy()), spans(ties.shape[1]), rows=size)
+            if len(columns.moment_windows):
+                trees = np.stack(thread_map(kernels.summary_tree, list(block.T), rows=size), axis=2) if has_trees else _NO_TREES
+                arguments = (block, trees, starts, ends, columns.moment_windows, columns.moment_outputs)
+                thread_map(lambda span: kernels.reduce_moments(*arguments, *span, out), spans(queries), rows=queries)
+            calls = [(v, jobs) for v, jobs in zip(values, columns.sequences, strict=True) if len(jobs)]
+            work = [(*call, span) for call in calls for span in (spans(queries) if len(calls) < CORES else [(0, queries)])]
+            thread_map(
+                lambda each: kernels.reduce_sequences(each[0], slices.time, origins, starts, ends, each[1], *each[2], out),
+                work,
+                rows=size + queries,
+            )
+
+        # With many rows, the threads share one group of columns at a time, to hold fewer of them in memory.
+        thread_map(reduce_columns, job.columns, rows=(size + queries) * (size < _MANY_ROWS))
+
+    def _regroup(self, own: Slices, per: str, inner: Program) -> Slices:
+        """One row for each value of `per`, dated by its latest row, with the inner aggregates as its columns."""
+        owner = own.owner
+        groups = self.view.subdivide(owner, own.rows, per)
+        at, _, edges = order_rows(groups, own.tick, int(groups.max(initial=-1)) + 1)
+        latest = at[edges[1:] - 1]
+        values = np.empty((len(inner.slots), len(latest)), np.float32)
+        self._slices(inner.histories[0], own.reordered(at, edges, own.case[owner[latest]]), [], values)
+        by_time, _, edges = order_rows(owner[latest], own.tick[latest], len(own.case))
+        outer = own.reordered(latest[by_time], edges, own.case)
+        outer.rows.known = {node.name: row[by_time] for node, row in zip(inner.nodes, values, strict=True)}
+        return outer
+
+    def _pick(self, own: Slices, picks: list[tuple[int, Pick]], out: np.ndarray) -> None:
+        """Simultaneous rows are ordered by all their visible values, so a pick's columns come from one row."""
+        order = np.arange(len(own.rows))
+        if (ties := own.ties).size:
+            run = np.repeat(np.arange(ties.shape[1]), ties[1] - ties[0])
+            tied = np.arange(len(run)) + (ties[1] - np.cumsum(ties[1] - ties[0]))[run]
+            rows, names = own.rows.take(tied), _tie_breakers(self.database.schema, own.rows.table)
+            keys = pl.DataFrame({"\0": run} | {name: self.reader.column(name, rows) for name in names})
+            order[tied] = tied[keys.select(pl.arg_sort_by(keys.columns)).to_series().to_numpy()]
+        by_position: dict[int, list[tuple[int, Pick]]] = {}
+        for row, pick in picks:
+            by_position.setdefault(pick.position, []).append((row, pick))
+        origins = self.view.origins(own)
+        for position, wanted in by_position.items():
+            having = np.flatnonzero(own.end - position >= own.start)
+            at = order[own.end[having] - position]
+            rows = own.rows.take(at)
+            for row, pick in wanted:
+                out[row] = np.nan
+                out[row, having] = self.reader.values(pick.of, rows) if pick.of else (origins[having] - own.time[at]) / DAY
+
+
+def _tie_breakers(schema: Schema, table: str) -> list[str]:
+    return sorted(name for name, column in schema.tables[table].columns.items() if column.is_feature)
+
+
+def needed_columns(nodes: Sequence[Feature], spec: Spec, schema: Schema) -> dict[str, set[str]]:
+    """The columns that a plan reads, by table, besides those that link and date the rows."""
+    needed: dict[str, set[str]] = {CASES: set()}
+    for node in (each for node in nodes for each in node.walk()):
+        if isinstance(node, OverHistory):
+            columns = needed.setdefault(node.table, set())
+            columns.update(_tie_breakers(schema, node.table) if isinstance(node, Pick) else ())
+            columns.update([node.per] if isinstance(node, Aggregate) and node.per else ())
+        if not node.parts or isinstance(node, Condition):
+            for table, column in node.sources:
+                needed.setdefault(table, set()).update({column} & set(schema.tables[table].columns))
+    for table in [step for name in needed for step in spec.path(name)]:
+        needed.setdefault(table, set())
+        if lender := getattr(spec.tables[table].time, "table", None):
+            needed.setdefault(lender, set())
+    return needed

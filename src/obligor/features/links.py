@@ -1,0 +1,70 @@
+"""Number the keys of a link, and order a history's rows by key and time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from obligor.features import kernels
+from obligor.spec import DAY
+from obligor.tables.keys import comparable
+
+_NONE = np.empty(0, np.int64)
+
+
+def _number(keys: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    key_groups, probe_groups = np.empty(len(keys), np.int64), np.empty(len(probes), np.int64)
+    return key_groups, probe_groups, kernels.number_keys(keys, probes, key_groups, probe_groups)
+
+
+def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each key's number in order of first appearance, and where each first appears."""
+    groups, _, count = _number(np.ascontiguousarray(keys), _NONE)
+    firsts = np.empty(count, np.int64)
+    firsts[groups[::-1]] = np.arange(len(groups) - 1, -1, -1)
+    return groups, firsts
+
+
+def _integers(left: pl.Series, right: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    if left.dtype == pl.String:
+        known = pl.Enum(left.drop_nulls().unique())
+        left, right = (side.cast(known, strict=False).to_physical().cast(pl.Int64).fill_null(-1) for side in (left, right))
+    return left.cast(pl.Int64).fill_null(0).to_numpy(), right.cast(pl.Int64).fill_null(0).to_numpy()
+
+
+def match(
+    parents: Sequence[pl.Series], children: Sequence[pl.Series], *, keep_zeros: bool
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The key's number for each parent row and each child row, and how many there are. -1 matches nothing."""
+    above = below = _NONE
+    count = 0
+    for at, (parent, child) in enumerate(zip(parents, children, strict=True)):
+        ours, theirs, size = _number(*_integers(*comparable(parent, child, keep_zeros=keep_zeros)))
+        for groups, column in ((ours, parent), (theirs, child)):
+            if column.has_nulls():
+                groups[column.is_null().to_numpy()] = -1
+        if at:
+            pairs = [np.where((a < 0) | (b < 0), -1, a * size + b) for a, b in ((above, ours), (below, theirs))]
+            ours, theirs, size = _number(*pairs)
+            ours[pairs[0] < 0] = theirs[pairs[1] < 0] = -1
+        above, below, count = ours, theirs, size
+    return above, below, count
+
+
+def order_rows(groups: np.ndarray, ticks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort rows by group, then tick. Returns their positions, their ticks, and where each group starts."""
+    if not len(groups):
+        return _NONE, _NONE, np.zeros(count + 1, np.int64)
+    # One sort of packed integers is many times faster than an indirect sort.
+    row_bits, earliest = len(groups).bit_length(), int(ticks.min())
+    unit = DAY if kernels.are_whole_days(ticks, earliest) else 1
+    tick_bits = ((int(ticks.max()) - earliest) // unit).bit_length()
+    if count.bit_length() + tick_bits + row_bits > 63:
+        by_tick = np.argsort(ticks)
+        positions, _, starts = order_rows(groups[by_tick], np.zeros(len(groups), np.int64), count)
+        return by_tick[positions], ticks[by_tick[positions]], starts
+    packed = kernels.pack(groups, ticks, earliest, unit, tick_bits, row_bits)
+    ordered = np.sort(packed) if len(packed) < 10_000 else pl.Series(packed).sort().to_numpy()
+    result = packed, np.empty_like(packed), np.zeros(count + 1, np.int64)
+    kernels.unpack(ordered, earliest, unit, tick_bits, row_bits, *result)
+    return result

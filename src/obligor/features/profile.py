@@ -1,0 +1,252 @@
+"""What the rows that cases can see look like. Proposal reads this, and so never a later row or the target."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from obligor.features.engine import Engine
+from obligor.features.plan import Field
+from obligor.features.rows import Rows, Slices
+from obligor.features.values import WORD
+from obligor.spec import CASES, DAY, Duration
+from obligor.tables.database import Database
+from obligor.tables.roles import time_column
+
+_SAMPLE_CASES = 20_000
+_SAMPLE_ROWS = 150_000
+_DAY_WINDOWS = ["1d", "7d", "14d", "30d", "90d", "180d", "1y", "2y", "5y"]
+_MONTH_WINDOWS = ["1mo", "3mo", "6mo", "1y", "2y", "5y"]
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|key)$|^(sk_)?id[\W_])|[a-z](Id|ID|Idx)$")
+
+
+def field_of(database: Database, table: str, column: str) -> Field:
+    kind = database.schema.tables[table].columns[column].kind
+    is_kept_id = table == CASES and kind == "key" and database.cases.columns[column].dtype.is_integer()
+    return Field(table, column, "number" if kind == "number" or is_kept_id else "date" if kind == "date" else "label")
+
+
+def with_lookups(database: Database, table: str) -> list[str]:
+    """A table, and the lookups whose columns join its rows."""
+    below = [c for c in database.spec.children(table) if c in database.tables and database.tables[c].schema.is_lookup]
+    return [table, *(each for child in below for each in with_lookups(database, child))]
+
+
+def looks_like_id(column: str) -> bool:
+    return bool(_ID_NAME.search(column))
+
+
+def scale_of(values: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation, summed in sorted order so that the order of the rows cannot matter."""
+    present = np.sort(values[~np.isnan(values)]).astype(float)
+    return (float(present.mean()), float(present.std()) or 1.0) if len(present) else (0.0, 1.0)
+
+
+@dataclass
+class ColumnProfile:
+    field: Field
+    values: np.ndarray
+    levels: list[str]
+    flags: list[float]
+    """Its sentinels, found or declared."""
+
+    @cached_property
+    def counts(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.values[~np.isnan(self.values)], return_counts=True)
+
+    @property
+    def distinct(self) -> int:
+        return len(self.counts[0])
+
+    @property
+    def filled(self) -> int:
+        return int(self.counts[1].sum())
+
+    @property
+    def missing_share(self) -> float:
+        return 1 - self.filled / max(len(self.values), 1)
+
+    @property
+    def zero_share(self) -> float:
+        return float(self.counts[1][self.counts[0] == 0].sum() / max(self.filled, 1))
+
+    @property
+    def varies(self) -> bool:
+        return self.distinct > 1 or (self.distinct == 1 and self.missing_share > 0)
+
+    @property
+    def is_positive(self) -> bool:
+        return self.distinct > 0 and np.quantile(self.counts[0], 0.1) >= 0
+
+    def frequent(self, most: int, least_share: float) -> list[str]:
+        values, counts = self.counts
+        top = np.argsort(-counts, kind="stable")[: min(most, self.distinct - (self.distinct == 2))]
+        return [self.levels[int(values[at])] for at in top if least_share <= counts[at] / self.filled < 1]
+
+    @cached_property
+    def is_text(self) -> bool:
+        if not self.field.is_label or self.distinct < max(100, self.filled / 20):
+            return False
+        return np.mean([" " in self.levels[int(code)] for code in self.counts[0][:: self.distinct // 100]]).item() > 0.2
+
+    def words(self, most: int) -> list[str]:
+        seen: Counter[str] = Counter()
+        for code, count in zip(*self.counts, strict=True):
+            seen.update(dict.fromkeys(re.findall(WORD, self.levels[int(code)]), int(count)))
+        return [word for word, count in seen.most_common(most) if count >= max(20, len(self.values) / 400)]
+
+
+def find_sentinels(values: np.ndarray, counts: np.ndarray) -> list[float]:
+    """Repeated whole numbers that stand far outside all other values, or a few negative codes below a count."""
+    is_code = (values % 1 == 0) & (values != 0) & (counts >= 3)
+    negative = int((values < 0).sum())
+    if 0 < negative <= 3 and len(values) > 23 and is_code[:negative].all():
+        return values[:negative].tolist()
+    for taken in (1, 2, 3):
+        for odd, rest in ((slice(-taken, None), values[:-taken]), (slice(taken), values[taken:])):
+            if len(rest) >= 8 and is_code[odd].all() and counts[odd].sum() >= max(5, counts.sum() / 1000):
+                gap = max(values[odd].min() - rest[-1], rest[0] - values[odd].max())
+                if gap > 3 * (rest[-1] - rest[0]):
+                    return values[odd].tolist()
+    return []
+
+
+class Profile:
+    """The columns of a table's rows and of the lookups joined to them."""
+
+    def __init__(self, engine: Engine, rows: Rows) -> None:
+        self.engine, self.rows, self.table = engine, rows, rows.table
+
+    @cached_property
+    def columns(self) -> list[ColumnProfile]:
+        database = self.engine.database
+        fields = [
+            field_of(database, table, name)
+            for table in with_lookups(database, self.table)
+            for name, column in database.schema.tables[table].columns.items()
+            if column.is_feature and (column.kind != "date" or database.cutoffs is not None)
+        ]
+        return [column for field in fields if (column := self._profile(field)).varies or column.flags]
+
+    def _profile(self, field: Field) -> ColumnProfile:
+        reader, table = self.engine.reader, self.engine.database.tables[field.table]
+        column = ColumnProfile(field, reader.values(field, self.rows), reader.levels(field) if field.is_label else [], [])
+        if field.holds != "number" or table.schema.columns[field.column].kind != "number":
+            return column
+        if sentinels := find_sentinels(*column.counts):
+            field = replace(field, sentinels=tuple(sentinels))
+            column = ColumnProfile(field, reader.values(field, self.rows), [], sentinels)
+        if field.column in table.uncleaned:
+            before = self.engine.view.look_up(self.rows, field.table).numbers(table.numbers(field.column, cleaned=False))
+            blanked = np.unique(before[np.isnan(column.values) & np.isfinite(before)]).tolist()
+            column.flags = blanked if len(blanked) <= 5 else column.flags
+        return column
+
+    def _is_id(self, column: ColumnProfile) -> bool:
+        """Numbered in a row or named as an id. Its size means nothing, or only the date."""
+        values = column.counts[0]
+        if column.field.holds != "number" or column.distinct < 50 or (values % 1).any():
+            return False
+        is_kept = self.engine.database.schema.tables[column.field.table].columns[column.field.column].kind == "key"
+        is_serial = column.distinct == column.filled and values[-1] - values[0] < 1.5 * column.distinct
+        return not is_kept and (is_serial or looks_like_id(column.field.column))
+
+    @cached_property
+    def ids(self) -> list[ColumnProfile]:
+        def is_unique_label(column: ColumnProfile) -> bool:
+            return column.field.is_label and not column.is_text and column.distinct > max(50, 0.9 * column.filled)
+
+        return [column for column in self.columns if self._is_id(column) or is_unique_label(column)]
+
+    @cached_property
+    def numbers(self) -> list[ColumnProfile]:
+        ids = {column.field for column in self.ids}
+        return [column for column in self.columns if not column.field.is_label and column.field not in ids]
+
+    @cached_property
+    def amounts(self) -> list[ColumnProfile]:
+        """The numbers that are neither flags nor dates."""
+        return [column for column in self.numbers if column.distinct > 2 and column.field.holds == "number"]
+
+    @cached_property
+    def labels(self) -> list[ColumnProfile]:
+        ids = {column.field for column in self.ids}
+        return [column for column in self.columns if column.field.is_label and column.field not in ids]
+
+    @cached_property
+    def families(self) -> dict[str, list[ColumnProfile]]:
+        """Number columns whose names differ only in their digits."""
+        found: dict[str, list[ColumnProfile]] = {}
+        for column in self.numbers:
+            if column.distinct:
+                found.setdefault(f"{column.field.table}.{re.sub(r'[0-9]+', '#', column.field.column)}", []).append(column)
+        return {stem: columns for stem, columns in found.items() if len(columns) >= 3}
+
+
+class HistoryProfile(Profile):
+    def __init__(self, engine: Engine, own: Slices, cases: Profile) -> None:
+        super().__init__(engine, own.rows)
+        self.own, self.cases, self.link = own, cases, engine.database.spec.tables[own.rows.table]
+        self.is_dated = self.link.is_dated
+        self.is_ordered = self.is_dated or bool(self.link.order)
+        lengths = own.end - own.start
+        self.typical_rows = float(np.median(lengths[lengths > 0])) if lengths.any() else 0.0
+        self.mean_rows = float(lengths.mean()) if len(lengths) else 0.0
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether rows come on a schedule, like statements, so that the gaps between them say nothing."""
+        gaps = np.diff(self.own.time)[np.diff(self.own.owner) == 0]
+        gaps = gaps[gaps > 0]
+        return not len(gaps) or bool(np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.15) > 0.9)
+
+    @cached_property
+    def windows(self) -> list[str]:
+        """Up to four windows that each hold clearly more rows than the one before, and then all rows."""
+        if self.link.windows:
+            return list(dict.fromkeys(self.link.windows))
+        if not self.is_dated or not len(self.rows):
+            return ["all"]
+        ages = (self.engine.view.origins(self.own)[self.own.owner] - self.own.time) / DAY
+        time = self.engine.database.schema.tables[self.table].columns.get(time_column(self.link) or "")
+        is_monthly = (time and time.precision == "month") or (self.link.offset and self.link.offset.unit == "month")
+        chosen, held = [], 0.0
+        for window in _MONTH_WINDOWS if is_monthly else _DAY_WINDOWS:
+            share = np.mean(ages <= Duration.parse(window).days + bool(is_monthly))
+            if max(0.02, 1.6 * held) <= share <= 0.85:
+                chosen.append(window)
+                held = share
+        spread = np.linspace(0, len(chosen) - 1, min(len(chosen), 4)).round().astype(int)
+        return [*(chosen[at] for at in spread), "all"]
+
+    @property
+    def whole(self) -> str:
+        return self.windows[-1]
+
+    @property
+    def recent(self) -> str:
+        return self.windows[(len(self.windows) - 1) // 2]
+
+    @property
+    def both(self) -> list[str]:
+        return list(dict.fromkeys([self.whole, self.recent]))
+
+    @property
+    def window_pairs(self) -> list[tuple[str, str]]:
+        """Short windows, each with a longer one to compare it with."""
+        return list(dict.fromkeys([*pairwise(self.windows), *((w, self.whole) for w in self.windows[:-1])]))
+
+
+def sample_cases(database: Database, cases: np.ndarray) -> np.ndarray:
+    """Some of the cases, in an order that depends on their ids and not on the file."""
+    hashes = database.ids.hash_rows().to_numpy()[cases]
+    lowest = np.flatnonzero(hashes <= np.uint64(min(2**64 - 1, 2**64 * _SAMPLE_CASES // len(cases))))
+    lowest = lowest if len(lowest) > 100 else np.arange(len(cases))
+    return cases[lowest[np.argsort(hashes[lowest], kind="stable")[: 2 * _SAMPLE_CASES]]]
+
+
+def profile_history(engine: Engine, table: str, cases: Profile) -> HistoryProfile:
+    return HistoryProfile(engine, engine.view.sample(table, cases.rows.positions, _SAMPLE_ROWS), cases)

@@ -1,0 +1,112 @@
+"""The blocks that steer the work: features, validation, the model and the decision."""
+
+from datetime import date
+from typing import Literal
+
+from pydantic import Field
+
+from obligor.spec.fields import Names, Period, Strict
+
+
+class Combined(Strict):
+    """One feature made of several."""
+
+    op: str
+    """A combination, such as `first_present`, `most_common`, `mean` or `ratio`."""
+    of: Names = Field(min_length=1)
+    """Feature names. `*` matches any text."""
+
+
+class Fitted(Strict):
+    """`[[features.fitted]]`: a feature that is learned inside each fold."""
+
+    kind: Literal["response", "frequency", "zscore", "rank", "neighbours", "impute", "row_model"]
+    """What to learn."""
+    columns: Names = []
+    """The features to learn it of. For `row_model`, the history's columns (default: its numbers)."""
+    within: Names = []
+    """For `frequency`, `zscore` and `rank`: the features whose values form the groups."""
+    band: float | None = Field(None, gt=0)
+    """Cut a numeric `within` into bands of this width."""
+    k: int | None = Field(None, ge=1, le=5000)
+    """The number of neighbours (default 100), or of latest rows for `row_model` (default 12)."""
+    table: str | None = None
+    """For `row_model`: the history."""
+
+
+class Features(Strict):
+    """`[features]`: what to propose, and what to keep."""
+
+    families: Names | None = None
+    """Exactly these feature families, or `"all"`. Default: those that earn their time."""
+    add: Names = []
+    """Families to use beside those."""
+    without: Names = []
+    """Families to leave out."""
+    propose: int = Field(1500, ge=1)
+    """The most features to propose."""
+    memory_gb: float = Field(2.0, gt=0)
+    """The most memory for the proposed matrix."""
+    force: Names = []
+    """Features that selection must keep. `*` matches any text."""
+    ban: Names = []
+    """Features to leave out, along with those built on them."""
+    cap: int | None = Field(None, ge=1)
+    """The most features that the model may use."""
+    select: Names | None = None
+    """The selection steps, in order. Default: a fast chain."""
+    combine: dict[str, str | Combined] = {}
+    """New features made of others: a SQL expression over their quoted names, or `{ op, of }`."""
+    fitted: list[Fitted] = []
+    """Features that are learned inside each fold."""
+
+
+class Validation(Strict):
+    """`[validation]`: the folds and the hold-out."""
+
+    scheme: Literal["forward", "blocks", "grouped", "stratified"] | None = None
+    """How to fold. Default: chosen from the cutoffs, the horizon and the groups."""
+    folds: int | None = Field(None, ge=2, le=20)
+    """How many folds. Default: by the number of cases."""
+    holdout: float = Field(0.2, ge=0, le=0.5)
+    """The share of cases held out; the latest, where there is time. With 0, the folds give the headline."""
+    holdout_from: date | None = None
+    """Hold out the cases from this date on."""
+    holdout_until: date | None = None
+    """End the hold-out before this date."""
+    stratify: str | None = None
+    """A feature to balance the folds by, beside the target."""
+    period: Period | None = None
+    """The period for results over time. Default: chosen from the cutoffs."""
+
+
+class Modelling(Strict):
+    """`[model]`: the learners and their blend."""
+
+    metric: str = "auroc"
+    """What to optimise: `auroc`, `log_loss`, `amex`, `stability` or `stability_no_slope`."""
+    learners: Names | None = None
+    """The learners to try. Default: a portfolio that suits the data and the budget."""
+    class_weight: float | Literal["balanced"] = Field(1.0, union_mode="left_to_right")
+    """The weight of a bad case against a good one. Probabilities stay calibrated."""
+    half_life: Period | None = None
+    """Halve a case's weight for each such period before the latest cutoff."""
+    monotone: dict[str, Literal[-1, 1]] = {}
+    """Features in which risk may only rise (1) or only fall (-1). `*` matches any text."""
+    blend: Literal["forward", "stack", "best"] = "forward"
+    """Bagged forward selection, a non-negative linear stack, or the best member alone."""
+    refit: bool | Literal["folds"] = True
+    """Refit the chosen members on all cases; `false` ships the model measured, `"folds"` the fold models' average."""
+    base_rate: float | None = Field(None, gt=0, lt=1)
+    """Shift probabilities so that the training cases average this bad rate."""
+
+
+class Decision(Strict):
+    """`[decision]`: the threshold. Default: the one that maximises Youden's J."""
+
+    approval_rate: float | None = Field(None, gt=0, lt=1)
+    """Approve this share of cases."""
+    loss_per_bad: float | None = Field(None, gt=0)
+    """Minimise cost, with this loss for each approved bad case."""
+    gain_per_good: float = Field(1.0, gt=0)
+    """The gain for each approved good case, in the same unit."""

@@ -1,0 +1,157 @@
+"""Dates and times as people spell them, and their zones."""
+
+import re
+from typing import Literal
+
+import polars as pl
+
+from obligor.errors import DataError
+from obligor.tables.text import refuse_unread, without_blanks
+
+Precision = Literal["instant", "day", "month"]
+
+_CLOCK = r"(?i)[T\s:,]+(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([ap]m)?\s*(Z|UTC|[-+]\d\d(?::?\d\d)?)?$"
+# Spellings of the day, after every run of separators has become one dash and month names are cut short.
+_SHAPES = {
+    r"\d{4}-\d\d?-\d\d?": ["%Y-%m-%d"],
+    r"\d\d?-\d\d?-\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
+    r"\d\d?-\d\d?-\d\d": ["%d-%m-%y", "%m-%d-%y"],
+    r"\d\d?-[a-z]{3}-\d{4}": ["%d-%b-%Y"],
+    r"\d\d?-[a-z]{3}-\d\d": ["%d-%b-%y"],
+    r"[a-z]{3}-\d\d?-\d{4}": ["%b-%d-%Y"],
+    r"\d{4}-[a-z]{3}-\d\d?": ["%Y-%b-%d"],
+    r"[a-z]{3}-\d{4}": ["%b-%Y"],
+    r"[a-z]{3}-\d\d": ["%b-%y"],
+    r"(19|20)\d\d-\d\d": ["%Y-%m"],
+    r"\d\d?-(19|20)\d\d": ["%m-%Y"],
+    r"(19|20|99)\d{6}": ["%Y%m%d"],
+    r"(19|20)\d\d(0[1-9]|1[0-2])": ["%Y%m"],
+}
+_MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+
+
+def _day_part(text: pl.Series) -> pl.Series:
+    day = text.str.replace(_CLOCK, "").str.to_lowercase().str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
+    day = day.str.replace(r"(\d)(st|nd|rd|th)\b", "$1").str.replace(_MONTH_NAME, "-$1-")
+    return day.str.replace_all(r"[-/.,\s]+", "-").str.strip_chars("-")
+
+
+def _strptime(text: pl.Series, spelling: str) -> pl.Series:
+    if not re.search("%[-_]?[dejFDs+]", spelling):  # Polars needs a day.
+        text, spelling = text + " 01", spelling + " %d"
+    return text.str.to_datetime(spelling, time_unit="us", strict=False)
+
+
+def share_dated(text: pl.Series) -> float:
+    """The share of these filled cells that spell a date. Bare digits could be anything, so they do not count."""
+    day = _day_part(text.filter(text.str.contains(r"\d") & text.str.contains(r"[-/ a-zA-Z]|\..*\.")))
+    return _read_days(day, 0).fill_null(_read_days(day, -1)).count() / len(text)
+
+
+def _read_days(day: pl.Series, choice: int) -> pl.Series:
+    """Read each cell by its shape. `choice` is 0 for day first and -1 for month first."""
+    days = pl.repeat(None, len(day), dtype=pl.Datetime("us"), eager=True)
+    for shape, spellings in _SHAPES.items():
+        if days.null_count() == day.null_count():
+            break
+        if (fits := day.str.contains(f"^(?:{shape})$").fill_null(False)).any():
+            days = days.fill_null(_strptime(day.set(~fits, None), spellings[choice]))
+    return days
+
+
+def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing: list[str]) -> pl.Series:
+    """Read a column as datetimes, zoned only if it carries a zone. A declared `spelling` is tried first."""
+    if column.dtype.is_temporal() and column.dtype != pl.Time and column.dtype != pl.Duration:
+        return column.dt.cast_time_unit("us") if column.dtype == pl.Datetime else column.cast(pl.Datetime("us"))
+    distinct = column.unique()
+    if len(distinct) < len(column) / 2:
+        try:
+            read = _parse_text(without_blanks(distinct, missing), where, spelling)
+            return column.replace_strict(distinct, read, return_dtype=read.dtype)
+        except DataError:
+            pass  # The whole column is read below, so that the message has the true row.
+    return _parse_text(without_blanks(column, missing), where, spelling)
+
+
+def _parse_text(text: pl.Series, where: str, spelling: str | None) -> pl.Series:
+    times, rest = None, text
+    if spelling:
+        try:
+            padded = text.str.zfill(6) if spelling == "%y%m%d" else text  # Read as a number, 050131 lost its zero.
+            times = _strptime(padded, spelling)
+        except pl.exceptions.PolarsError as error:
+            raise DataError(f"{where}: cannot use the date spelling {spelling!r}: {error}") from None
+        if times.null_count() == text.null_count():
+            return times
+        rest = text.set(times.is_not_null(), None)
+    day = _day_part(rest)
+    days = _settle_order(day, rest, where, spelling)
+    if spelling and times is not None and times.dtype == days.dtype:
+        days = days.fill_null(_strptime(rest.str.replace(_CLOCK, ""), spelling))
+    read = _add_clock(days, rest, where)
+    read = read if times is None or times.dtype != read.dtype else times.fill_null(read)
+    remedy = f'correct it, list it under `missing`, or give the spelling, such as dates = {{ {text.name} = "%y%m%d" }}'
+    refuse_unread(text, read, where, "a date", remedy)
+    return read.alias(text.name)
+
+
+def _settle_order(day: pl.Series, text: pl.Series, where: str, spelling: str | None) -> pl.Series:
+    day_first = _read_days(day, 0)
+    if not day.str.contains(r"^\d\d?-\d\d?-").any():
+        return day_first
+    month_first = _read_days(day, -1)
+    if spelling and (order := re.match(r"%-?([dm])\W", spelling)):
+        return day_first if order[1] == "d" else month_first
+    if day_first.null_count() != month_first.null_count():
+        return min(day_first, month_first, key=pl.Series.null_count)
+    if (differs := day_first != month_first).any() and not text.str.contains(r"^\d\d?\.").any():  # Dots put the day first.
+        row = differs.arg_true()[0]
+        raise DataError(
+            f"{where}, row {row + 1:,}: {text[row]!r} could be day first or month first; add "
+            f'dates = {{ "{text.name}" = "%d/%m/%Y" }} or dates = {{ "{text.name}" = "%m/%d/%Y" }} to the table\'s block'
+        )
+    return day_first
+
+
+def _add_clock(days: pl.Series, text: pl.Series, where: str) -> pl.Series:
+    if not text.str.contains(":", literal=True).any():
+        return days
+    clock, half, zone = text.str.extract_groups(_CLOCK).struct.unnest()
+    parts = clock.str.replace(",", ".").str.split_exact(":", 2).struct.unnest().cast(pl.Float64).fill_null(0)
+    hour, minute, second = parts
+    hour = (hour % 12 + 12 * (half.str.to_lowercase() == "pm")).fill_null(hour)
+    seconds = (hour * 3600 + minute * 60 + second).set((hour > 24) | (minute > 59) | (second >= 61), None)
+    if is_zoned := zone.count() > 0:
+        refuse_unread(text, zone, where, "a time with a zone, as others in the column are", "give all or none a zone")
+        digits = zone.str.replace_all(r"\D", "").str.pad_end(4, "0").cast(pl.Int64)
+        seconds -= (digits // 100 * 3600 + digits % 100 * 60) * (1 - 2 * zone.str.starts_with("-").cast(pl.Int64))
+    times = days + (seconds * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
+    return times.dt.replace_time_zone("UTC") if is_zoned else times
+
+
+def zone_of(times: pl.Series) -> str | None:
+    return getattr(times.dtype, "time_zone", None)
+
+
+def in_zone(times: pl.Series, zone: str | None, where: str) -> pl.Series:
+    """Put times on the model's clock: convert those with a zone, and read the others as local."""
+    if zone_of(times) == zone:
+        return times
+    if zone is None:
+        raise DataError(f"{where}: these times carry a zone, but those at fit did not; give local times without one")
+    if zone_of(times):
+        return times.dt.convert_time_zone(zone)
+    local = times.dt.replace_time_zone(zone, ambiguous="latest", non_existent="null")
+    # A time in the hour that the clocks skip is read as the hour after.
+    return local.fill_null(times.dt.offset_by("1h").dt.replace_time_zone(zone, ambiguous="latest", non_existent="null"))
+
+
+def precision_of(times: pl.Series, *, is_date: bool = False) -> Precision:
+    """The finest unit that a column uses. One or two firsts of a month may be chance, so months need three."""
+
+    def all_start(unit: str) -> bool:
+        return all((part.dt.truncate(unit) == part).all() for part in (times.head(1000), times))
+
+    if not is_date and not all_start("1d"):
+        return "instant"
+    return "month" if all_start("1mo") and times.drop_nulls().n_unique() >= 3 else "day"

@@ -1,0 +1,42 @@
+"""Facts about columns that only the training data can tell, to be frozen for scoring."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from obligor.errors import DataError
+from obligor.spec import Spec
+from obligor.tables.dates import precision_of, zone_of
+from obligor.tables.roles import roles
+from obligor.tables.schema import Column
+from obligor.tables.table import Table
+
+
+def freeze_column(column: Column, raw: pl.Series, typed: pl.Series) -> Column:
+    if column.kind == "date":
+        column.precision = precision_of(typed, is_date=raw.dtype == pl.Date)
+        if raw.dtype == pl.String and (first := raw.str.extract(r"^\s*(\d\d?)[-/.]\d\d?[-/.]").cast(pl.Int8)).count():
+            column.date_spelling = "%d/%m/%Y" if (first == typed.dt.day()).all() else "%m/%d/%Y"
+    elif column.kind == "number":
+        had_signs = raw.dtype == pl.String and raw.drop_nulls().head(100).str.contains("%").any()
+        if not had_signs and (typed.head(1000).abs() > 2).sum() > typed.head(1000).count() / 2:
+            column.per_cent = 1.0
+    return column
+
+
+def settle_zone(spec: Spec, tables: Mapping[str, Table]) -> str | None:
+    """The model's clock: the declared zone, else the first that the data carries, else none."""
+    if spec.cases.timezone:
+        return spec.cases.timezone
+    dates = [(t, name) for t in tables.values() for name, column in t.schema.columns.items() if column.kind == "date"]
+    zoned = [(table, name) for table, name in dates if zone_of(table.columns[name])]
+    if not zoned:
+        return None
+    for table, name in dates:
+        is_local_time = table.schema.columns[name].precision == "instant" and not zone_of(table.columns[name])
+        if is_local_time and name in roles(spec, table.name).dates:
+            raise DataError(
+                f"table {zoned[0][0].name!r}, column {zoned[0][1]!r} has a time zone, but table {table.name!r}, "
+                f'column {name!r} has none; say which it is in, such as timezone = "UTC" in [cases]'
+            )
+    return zone_of(zoned[0][0].columns[zoned[0][1]])

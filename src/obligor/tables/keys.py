@@ -1,0 +1,63 @@
+"""Keys that match across integer, float and text spellings, without losing digits or merging ids."""
+
+import polars as pl
+
+from obligor.errors import DataError
+from obligor.tables.text import BLANK_LABELS, as_text
+
+_PADDING = r"^0+(\d+)$"
+
+
+def integers_if_exact(text: pl.Series) -> pl.Series:
+    """Text as integers if that loses nothing, not even a leading zero."""
+    for part in (text.head(100), text):
+        integers = part.cast(pl.Int64, strict=False)
+        if not integers.cast(pl.String).equals(part):
+            return text
+    return integers
+
+
+def parse_key(column: pl.Series, where: str) -> pl.Series:
+    """A key column as integers where it can be, and otherwise as text. Blanks become null."""
+    if column.dtype.is_integer() and column.dtype not in (pl.UInt64, pl.Int128):
+        return column.cast(pl.Int64)
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+        exact_below = 2**24 if column.dtype == pl.Float32 else 2**53
+        if len(rows := (column.abs() > exact_below).arg_true()):
+            raise _lost_digits(where, column, rows[0])
+        if (column % 1 == 0).all():
+            return column.cast(pl.Int64)
+    text = as_text(column).str.strip_chars().str.replace(r"^(-?\d+)[.,]0+$", "$1")
+    if (key := integers_if_exact(text)).dtype == pl.Int64:
+        return key
+    if len(rows := text.str.contains(r"^\d[.,]\d+[eE]\+\d\d$").arg_true()):
+        raise _lost_digits(where, text, rows[0])
+    blanks = [*BLANK_LABELS, "na"] if text.str.contains(r"^\d+$").sum() > text.count() / 2 else BLANK_LABELS
+    return integers_if_exact(text.set(text.str.to_lowercase().is_in(blanks).fill_null(False), None))
+
+
+def _lost_digits(where: str, column: pl.Series, row: int) -> DataError:
+    return DataError(
+        f"{where}, row {row + 1:,}: the key {column[row]} is a float too long to have kept its last digits; "
+        "export the column as text or integers"
+    )
+
+
+def zeros_matter(key: pl.Series) -> bool:
+    """Whether two of a column's ids differ only in their leading zeros."""
+    if key.dtype != pl.String or not key.str.starts_with("0").any():
+        return False
+    distinct = key.unique()
+    return distinct.str.replace(_PADDING, "$1").n_unique() < len(distinct)
+
+
+def comparable(left: pl.Series, right: pl.Series, *, keep_zeros: bool = False) -> tuple[pl.Series, pl.Series]:
+    """Two key columns in one type. "007" meets 7, as after a spreadsheet, unless a column holds both."""
+    if left.dtype == right.dtype != pl.String:
+        return left.to_physical(), right.to_physical()
+    sides = as_text(left), as_text(right)
+    if keep_zeros or zeros_matter(left) or zeros_matter(right):
+        return sides
+    left, right = (side.str.replace(_PADDING, "$1") if side.str.starts_with("0").any() else side for side in sides)
+    return left, right

@@ -1,0 +1,39 @@
+"""Undated tables: lookups, or histories without time."""
+
+import polars as pl
+
+from obligor.tables.table import Table
+
+_FEW_CONFLICTS = 0.02  # The share of keys that may disagree with themselves before the table is a history.
+
+
+def _keyed(table: Table, keys: list[str]) -> pl.DataFrame:
+    return pl.DataFrame(table.columns).drop_nulls(keys)
+
+
+def _conflicts(frame: pl.DataFrame, keys: list[str]) -> int:
+    return int((frame.unique().group_by(keys).agg(pl.len().alias("\0"))["\0"] > 1).sum())
+
+
+def is_lookup(table: Table, keys: list[str]) -> bool:
+    frame = _keyed(table, keys)
+    distinct = frame.n_unique(keys)
+    if distinct == frame.height:
+        return True
+    if frame.width == len(keys):  # With nothing but keys, repeats are all that the table has to say.
+        return False
+    return _conflicts(frame, keys) <= max(_FEW_CONFLICTS * distinct, distinct >= 10)
+
+
+def one_row_per_key(table: Table, keys: list[str]) -> list[str]:
+    """Merge each key's rows in place, taking each column's largest value so that row order cannot matter."""
+    if table.height < 2 or (frame := _keyed(table, keys)).n_unique(keys) == frame.height:
+        return []
+    conflicts = _conflicts(frame, keys)
+    both = pl.DataFrame(table.columns | {f"\0{name}": column for name, column in table.uncleaned.items()})
+    merged = both.drop_nulls(keys).group_by(keys, maintain_order=True).max()
+    table.columns = {name: merged[name] for name in table.columns}
+    table.uncleaned = {name: merged[f"\0{name}"] for name in table.uncleaned}
+    table.height = merged.height
+    note = f"Lookup {table.name!r} has conflicting rows for {conflicts:,} keys; each column's largest value was taken."
+    return [note] if conflicts else []

@@ -1,0 +1,87 @@
+"""Numbers as people spell them."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from obligor.errors import DataError
+from obligor.tables.text import FALSE, TRUE, refuse_unread, without_blanks
+
+_ORNAMENTS = r"(?i)[\s'\u2019$\u20ac\u00a3\u00a5\u20b9%]|\b(usd|eur|gbp|chf|czk)\b"
+_SPELLED = {
+    ".": r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})?(\.\d*)?([eE][-+]?\d+)?$",
+    ",": r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][-+]?\d+)?$",
+}
+_TRUTH = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
+
+
+def _bare(text: pl.Series) -> pl.Series:
+    """Without currency, spacing and percent signs, and with any minus in front."""
+    signed = text.str.replace_all(_ORNAMENTS, "").str.replace("\u2212", "-", literal=True)
+    return signed.str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
+
+
+def _read(bare: pl.Series, decimal: str) -> pl.Series:
+    plain = bare.str.replace_all(",", "") if decimal == "." else bare.str.replace_all(r"\.", "").str.replace(",", ".")
+    is_spelled = bare.str.contains(_SPELLED[decimal] + "|^(?i)[-+]?inf(inity)?$").fill_null(False)
+    return plain.cast(pl.Float64, strict=False).set(~is_spelled, None)
+
+
+def share_numeric(text: pl.Series) -> float:
+    """The share of these filled cells that spell a number under either decimal mark."""
+    bare = _bare(text)
+    return max(_read(bare, mark).count() for mark in _SPELLED) / len(text)
+
+
+def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
+    """The mark that a table's numbers show beyond doubt, if any: 1,5 and 1.5 do; 1,500 does not."""
+    votes = dict.fromkeys(_SPELLED, 0)
+    for column in columns:
+        if column.dtype.is_float():
+            votes["."] += int((column.head(1000) % 1 > 0).sum())
+        elif column.dtype == pl.String:
+            bare = _bare(column.drop_nulls().head(1000))
+            dot, comma = (_read(bare, mark).is_not_null() for mark in ".,")
+            if (dot | comma).sum() > len(bare) / 2:
+                votes["."] += int((dot & ~comma).sum())
+                votes[","] += int((comma & ~dot).sum())
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+
+
+def parse_numbers(
+    column: pl.Series, where: str, *, missing: list[str], decimal: str | None, plain_is_safe: bool, per_cent: float
+) -> pl.Series:
+    """Read text as floats. `decimal` settles what the column itself leaves open; "5%" is 5 * `per_cent`."""
+    if plain_is_safe and decimal != ",":
+        plain = column.cast(pl.Float64, strict=False)
+        if plain.null_count() == column.null_count():
+            return plain
+    text = without_blanks(column, missing)
+    bare = _bare(text.str.to_lowercase().replace(_TRUTH))
+    dot, comma = _read(bare, "."), _read(bare, ",")
+    if dot.null_count() != comma.null_count():
+        numbers = min(dot, comma, key=pl.Series.null_count)
+    elif decimal is None and (differs := dot != comma).any() and not (plain_is_safe and not bare.str.contains(",").any()):
+        row = differs.arg_true()[0]
+        raise DataError(
+            f"{where}, row {row + 1:,}: {text[row]!r} could be {dot[row]:g} or {comma[row]:g}; "
+            'add decimal = "." or decimal = "," to the table\'s block in the spec'
+        )
+    else:
+        numbers = comma if decimal == "," else dot
+    remedy = "correct it, list it under `missing`, or list the column under `categories`"
+    refuse_unread(text, numbers, where, "a number", remedy)
+    return (numbers / (1 / per_cent)).zip_with(text.str.ends_with("%").fill_null(False), numbers)
+
+
+def first_number(column: pl.Series, missing: list[str]) -> pl.Series:
+    """The first number inside each text. "< 1 year" reads as just under 1, to stay apart from "1 year"."""
+    text = without_blanks(column, missing)
+    numbers = text.str.extract(r"(-?\d+(?:\.\d+)?)").cast(pl.Float64)
+    return numbers - text.str.starts_with("<").cast(pl.Float64) / 2
+
+
+def holds_one_unit(text: pl.Series) -> bool:
+    """Whether the texts are a number and one and the same word, as in "36 months" or "10+ years"."""
+    units = text.str.to_lowercase().str.extract(r"^[<>]?\s*\d+(?:\.\d+)?(?:\+|st|nd|rd|th)?\s+([a-z]{2,}?)s?$")
+    return units.n_unique() - units.has_nulls() == 1 and text.filter(units.is_null()).n_unique() <= 1

@@ -1,0 +1,72 @@
+"""Bring a block's sources into one frame: append further sources, and stack paired columns."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import polars as pl
+
+from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.spec import Block
+from obligor.spec.blocks import Reading
+from obligor.spec.loading import place
+from obligor.tables.sources import Raw, concat, read_source, respell
+
+SOURCE, BLOCK = "source", "block"
+
+
+class Reader:
+    """Reads blocks. A file that serves as several tables is read once."""
+
+    def __init__(self, replacements: Mapping[str, Any]) -> None:
+        self._replacements = replacements
+        self._read: dict[tuple[Any, ...], Raw] = {}
+
+    def read(self, name: str, block: Block, *, wanted: Collection[str] | None, as_text: Collection[str]) -> Raw:
+        if block.append or block.stack:
+            renamed = [pair for part in block.append.values() for pair in part.rename.items()]
+            stacked = [(column, shared) for pairs in block.stack.values() for shared, column in pairs.items()]
+            as_text = {*as_text, *(old for old, new in stacked if new in as_text)}
+            wanted, as_text = None, {*as_text, *(old for old, new in renamed if new in as_text)}
+        raw = self._source(name, block, wanted, as_text)
+        frame = raw.frame
+        if block.append:
+            parts = [frame.with_columns(pl.lit(name).alias(SOURCE))]
+            for other, part in block.append.items():
+                more = _having(self._source(other, part, None, as_text).frame, part.rename, f"{place(name)} append")
+                parts.append(more.rename(part.rename).with_columns(pl.lit(other).alias(SOURCE)))
+            frame = concat(parts)
+        return Raw(_stack(frame, name, block) if block.stack else frame, raw.separator)
+
+    def _source(self, name: str, reading: Reading, wanted: Collection[str] | None, as_text: Collection[str]) -> Raw:
+        source = self._replacements.get(name, reading.source)
+        if source is None:
+            raise DataError(f"table {name!r} was a frame at fit, so the model cannot find it; pass it by that name")
+        if name in self._replacements and source is not reading.source:
+            reading = Reading()  # Another file may be spelled another way.
+        identity = source if isinstance(source, str) else id(source)
+        key = (identity, reading.separator, reading.encoding, wanted and frozenset(wanted), frozenset(as_text))
+        if key not in self._read:
+            try:
+                self._read[key] = read_source(source, reading, wanted=wanted, as_text=as_text)
+            except DataError as error:
+                raise DataError(f"table {name!r}: {error}") from None
+        return self._read[key]
+
+
+def _having(frame: pl.DataFrame, names: Collection[str], where: str) -> pl.DataFrame:
+    frame = respell(frame, names)
+    if absent := [name for name in names if name not in frame.columns]:
+        raise SpecError(*(f"{where}: no column {name!r}; {did_you_mean(name, frame.columns)}" for name in absent))
+    return frame
+
+
+def _stack(frame: pl.DataFrame, name: str, block: Block) -> pl.DataFrame:
+    """One row for each block that a source row fills. Unpaired columns are repeated."""
+    paired = [column for pairs in block.stack.values() for column in pairs.values()]
+    frame = _having(frame, paired, f"{place(name)} stack")
+    parts = []
+    for label, pairs in block.stack.items():
+        filled = pl.any_horizontal(pl.col(c).cast(pl.String).is_in(["", "NaN"]).not_() for c in pairs.values())
+        own = {shared: pl.col(column) for shared, column in pairs.items()}
+        parts.append(frame.filter(filled).select(pl.exclude(paired), **own).with_columns(pl.lit(label).alias(BLOCK)))
+    return concat(parts)

@@ -1,0 +1,94 @@
+"""What the spec asks of each column of a block."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from obligor.errors import did_you_mean
+from obligor.spec import CASES, Cases, Spec, Table
+from obligor.spec.blocks import EVERY_COLUMN, LookedUp, YearMonth
+from obligor.spec.loading import place
+from obligor.tables.expressions import CUTOFF, inputs
+from obligor.tables.typing import matches
+
+MADE_TIME = "(time)"  # The column that holds a time put together from others.
+
+
+def time_column(block: Cases | Table) -> str | None:
+    return block.time if block.time is None or isinstance(block.time, str) else MADE_TIME
+
+
+@dataclass(frozen=True)
+class Roles:
+    keys: list[str]
+    dates: list[str]
+    structure: list[str]
+    """Needed to link and order the rows, whichever features are computed."""
+    labelling: list[str]
+    """Needed only to fit or to judge a model. Nothing derived from these may be a feature."""
+    mentioned: dict[str, list[str]]
+    """Column names and patterns, by the key of the spec that gives them."""
+
+
+def roles(spec: Spec, name: str) -> Roles:
+    block = spec.blocks[name]
+    links = [column for child in spec.children(name) for column in spec.tables[child].key]
+    mentioned = {
+        key: list(getattr(block, key))
+        for key in ("dates", "missing", "ignore", "trust", "scheduled", "categories", "numbers", "ordered", "ranges")
+    } | {"fill": list(block.fill), "round": list(block.round), "a linked table's key": links}
+    lent = [t.time.column for t in spec.tables.values() if isinstance(t.time, LookedUp) and t.time.table == name]
+    if name == CASES:
+        cases = spec.cases
+        dates = [*_given(cases.time), *lent]
+        keys = [*cases.id, *links, *cases.entity, *_given(cases.group)]
+        labelling = [*_given(cases.target, cases.weight), *cases.protected]
+        mentioned |= {"id": cases.id, "time": dates, "entity": cases.entity, "group": _given(cases.group)}
+        mentioned |= {"weight": _given(cases.weight), "keep": cases.keep, "segments": cases.segments}
+        mentioned["target"] = [] if cases.label or cases.events else _given(cases.target)
+        return Roles(keys, dates, [*cases.id, *links, *dates], labelling, mentioned)
+    table = spec.tables[name]
+    dates = [*_given(table.time if isinstance(table.time, str) else None, table.known, table.valid_to), *lent]
+    numbers = [table.time.year, table.time.month] if isinstance(table.time, YearMonth) else []
+    numbers += [table.offset.column] if table.offset else []
+    keys = [*table.key.values(), *links, *(table.record or []), *_given(table.embed)]
+    mentioned |= {"key": keys[: len(table.key)], "time": [*dates, *numbers], "order": table.order}
+    mentioned |= {"record": table.record or [], "embed": _given(table.embed)}
+    structure = [*keys, *dates, *numbers, *table.order]
+    # A column that links the same file under another key is an id here too.
+    twins = [t for t in spec.tables.values() if t.source is table.source or _same_file(t.source, table.source)]
+    others = [column for twin in twins for column in twin.key.values()]
+    others += [each.per for each in table.features if each.per and each.per != table.parent]
+    return Roles([*keys, *others], dates, structure, spec.cases.protected, mentioned)
+
+
+def _same_file(left: object, right: object) -> bool:
+    return isinstance(left, str) and isinstance(right, str) and left == right
+
+
+def _given(*names: str | None) -> list[str]:
+    return [name for name in names if name]
+
+
+def unknown_columns(spec: Spec, name: str, present: Collection[str]) -> Iterator[str]:
+    """A message for each column that the block names but its source lacks."""
+    block, known = spec.blocks[name], list(present)
+    for new, sql in block.derive.items():
+        for column in inputs(sql):
+            if column not in known and not (column == CUTOFF and spec.cases.time):
+                yield f"{place(name)} derive.{new}: no column {column!r}; {did_you_mean(column, known)}"
+        if new in known:
+            yield f"{place(name)} derive.{new}: the table already has this column; choose another name"
+        known.append(new)
+    for key, patterns in roles(spec, name).mentioned.items():
+        for pattern in patterns:
+            if pattern != EVERY_COLUMN and pattern not in known and not any(matches(c, [pattern]) for c in known):
+                yield f"{place(name)} {key}: no column {pattern!r}; {did_you_mean(pattern, known)}"
+
+
+def with_inputs(derive: dict[str, str], names: Collection[str]) -> set[str]:
+    """These columns, and all that they are derived from."""
+    found = set(names)
+    for new, sql in reversed(derive.items()):
+        if new in found:
+            found.update(inputs(sql))
+    return found

@@ -1,0 +1,36 @@
+"""What is learned about the tables at fit, and then frozen."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from obligor.tables.dates import Precision
+
+Kind = Literal["number", "category", "date", "key"]
+
+
+class Column(BaseModel):
+    kind: Kind
+    is_feature: bool = True
+    """False for columns that only link, order, label or weigh the rows."""
+    precision: Precision | None = None
+    date_spelling: str | None = None
+    """Whether the day or the month came first at fit, for scoring files that cannot tell."""
+    inside_text: bool = False
+    """A number to be taken out of text such as "36 months"."""
+    per_cent: float = 0.01
+    """What "1%" is worth: 1 in a column that held percentages as plain numbers at fit."""
+    is_per_case: bool = False
+    """Derived from dates or the cutoff, so that its value depends on the case that sees it."""
+
+
+class TableSchema(BaseModel):
+    columns: dict[str, Column]
+    is_lookup: bool = False
+    keeps_zeros: bool = False
+    """Whether leading zeros tell this table's link keys apart."""
+
+
+class Schema(BaseModel):
+    tables: dict[str, TableSchema]
+    zone: str | None = None

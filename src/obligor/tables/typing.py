@@ -1,0 +1,144 @@
+"""Decide each column's type at fit, and hold every later file to it."""
+
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import TypeVar
+
+import polars as pl
+
+from obligor.errors import DataError
+from obligor.spec import DAY, Block
+from obligor.tables.dates import parse_dates, share_dated
+from obligor.tables.keys import parse_key
+from obligor.tables.numbers import decimal_mark, first_number, holds_one_unit, parse_numbers, share_numeric
+from obligor.tables.schema import Column
+from obligor.tables.sources import Raw, fold
+from obligor.tables.text import FALSE, TRUE, as_text, label, labels, refuse_unread, without_blanks
+
+Setting = TypeVar("Setting")
+_SAMPLE = 2000
+_NEARLY_ALL = 0.9  # A column this numeric holds numbers, and its odd cells are mistakes to report.
+
+
+def matches(name: str, patterns: Collection[str]) -> bool:
+    """Whether a name is listed, exactly or by a pattern in which `*` stands for any text."""
+    return any(fnmatchcase(fold(name), fold(pattern).replace("[", "[[]")) for pattern in patterns)
+
+
+def setting_for(name: str, settings: Mapping[str, Setting]) -> Setting | None:
+    return settings.get(name, next((value for pattern, value in settings.items() if matches(name, [pattern])), None))
+
+
+class Typist:
+    """Types the columns of one raw table under its block of the spec."""
+
+    def __init__(self, table: str, block: Block, raw: Raw) -> None:
+        self.table, self.block, self.raw = table, block, raw
+        self._missing = {pattern: list(map(label, values)) for pattern, values in block.missing.items()}
+
+    def where(self, name: str) -> str:
+        return f"table {self.table!r}, column {name!r}"
+
+    def missing(self, name: str) -> list[str]:
+        return [value for pattern, values in self._missing.items() if matches(name, [pattern]) for value in values]
+
+    @cached_property
+    def _decimal(self) -> str | None:
+        if self.block.decimal or self.raw.separator is None:
+            return self.block.decimal
+        return decimal_mark(self.raw.frame) or ("." if self.raw.separator == "," else None)
+
+    def infer(self, column: pl.Series, *, is_key: bool, is_date: bool) -> Column:
+        name, block = column.name, self.block
+        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+            raise DataError(f"{self.where(name)} holds {column.dtype}; flatten it or list it under `ignore`")
+        if is_date or setting_for(name, block.dates) or column.dtype in (pl.Date, pl.Datetime):
+            return Column(kind="date")
+        if matches(name, block.numbers):
+            return Column(kind="number", inside_text=True)
+        if setting_for(name, block.ordered):
+            return Column(kind="number")
+        if matches(name, block.categories) and not is_key:
+            return Column(kind="category")
+        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+            return Column(kind="key" if is_key else "number")
+        # Sorted distinct values, so that the verdict does not depend on the order of the rows.
+        counts = as_text(column).drop_nulls().alias("text").value_counts().sort("text")
+        counts = counts.gather_every(max(1, len(counts) // _SAMPLE))
+        counts = counts.with_columns(without_blanks(counts["text"], self.missing(name))).drop_nulls()
+        sample = counts["text"]
+        if sample.is_empty():
+            return Column(kind="key" if is_key else "number")
+        if share_dated(sample) >= (1 if is_key else _NEARLY_ALL):
+            return Column(kind="date")
+        if is_key:
+            return Column(kind="key")
+        if sample.str.contains(r"^0\d+$|^\d{17,}$").any():  # Codes and ids, not amounts.
+            return Column(kind="category")
+        if sample.str.to_lowercase().is_in([TRUE[0], FALSE[0]]).all() or self._is_numeric(sample, counts["count"]):
+            return Column(kind="number")
+        return Column(kind="number", inside_text=True) if holds_one_unit(sample) else Column(kind="category")
+
+    @staticmethod
+    def _is_numeric(sample: pl.Series, counts: pl.Series) -> bool:
+        share = share_numeric(sample)
+        odd = round((1 - share) * len(sample))
+        return share == 1 or (share >= _NEARLY_ALL and odd <= 5 and len(sample) > 20 and counts.sum() > 20)
+
+    def read(self, column: pl.Series, declared: Column) -> pl.Series:
+        """The column in its frozen type. Numbers still hold their sentinels, and dates their own zone."""
+        name = column.name
+        if declared.kind == "key":
+            return parse_key(column, self.where(name))
+        if declared.kind == "date":
+            spelling = setting_for(name, self.block.dates) or declared.date_spelling
+            return parse_dates(column, self.where(name), spelling=spelling, missing=self.missing(name))
+        if declared.kind == "category":
+            text, fill = labels(as_text(column), self.missing(name)), setting_for(name, self.block.fill)
+            return text if fill is None else text.fill_null(label(fill))
+        if order := setting_for(name, self.block.ordered):
+            text = labels(as_text(column), self.missing(name))
+            ranks = text.replace_strict(list(map(label, order)), range(len(order)), default=None, return_dtype=pl.Float64)
+            refuse_unread(text, ranks, self.where(name), "in the declared order", "add it to `ordered` or `missing`")
+            return ranks
+        if column.dtype == pl.Duration:
+            return column.dt.total_microseconds() / DAY
+        if column.dtype == pl.Time:
+            return column.to_physical() / 3.6e12  # Hours since midnight.
+        if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+            return column.cast(pl.Float64)
+        if declared.inside_text:
+            return first_number(column, self.missing(name))
+        words = [value for value in self.missing(name) if not _is_number(value)]
+        return parse_numbers(
+            as_text(column),
+            self.where(name),
+            missing=words,
+            decimal=self._decimal,
+            plain_is_safe=self.raw.separator != ";" or self._decimal == ".",
+            per_cent=declared.per_cent,
+        )
+
+    def sentinels(self, name: str) -> list[float]:
+        return [float(value) for value in self.missing(name) if _is_number(value)]
+
+    def clean(self, numbers: pl.Series) -> pl.Series:
+        """Apply the block's sentinels, range, rounding and fill to a column of numbers."""
+        name, block = numbers.name, self.block
+        for value in self.sentinels(name):
+            if (found := numbers == value).any():
+                numbers = numbers.set(found.fill_null(False), None)
+        if valid := setting_for(name, block.ranges):
+            numbers = numbers.set(~numbers.is_between(*valid).fill_null(True), None)
+        if step := setting_for(name, block.round):
+            numbers = (numbers / step + 1e-9).floor() * step
+        if (fill := setting_for(name, block.fill)) is not None:
+            if not _is_number(str(fill)):
+                raise DataError(f"{self.where(name)} holds numbers, so its `fill` must be one too, not {fill!r}")
+            numbers = numbers.fill_nan(None).fill_null(float(fill))
+        return numbers
+
+
+def _is_number(text: str) -> bool:
+    return text.lstrip("-").replace(".", "", 1).isdecimal()

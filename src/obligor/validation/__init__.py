@@ -1,0 +1,1 @@
+"""Folds, metrics and the statistics that a validator asks for."""
