@@ -26,3 +26,16 @@ def spans(length: int) -> list[tuple[int, int]]:
     """Cut a range into one span a core, or leave a short one whole."""
     parts = 1 if length < _WORTH_THREADS else CORES
     return [(length * part // parts, length * (part + 1) // parts) for part in range(parts)]
+
+
+def share_cores(function: Callable[[Item, int], Result], items: Sequence[Item]) -> list[Result]:
+    """Run fits side by side, telling each how many threads it has. That beats one at a time on all cores."""
+    from threadpoolctl import threadpool_limits
+
+    threads = max(1, CORES // max(len(items), 1))
+    pool = ThreadPoolExecutor(CORES)
+    try:
+        with threadpool_limits(threads, "blas"):
+            return list(pool.map(lambda item: function(item, threads), items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # So that Ctrl-C is answered at once.

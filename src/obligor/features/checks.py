@@ -1,5 +1,7 @@
 """Refuse links and extracts that would give wrong features without any other sign."""
 
+from collections.abc import Collection
+
 import numpy as np
 from pydantic import BaseModel
 
@@ -60,10 +62,10 @@ class Freshness(BaseModel):
     """Percentiles of the same for a case's own rows."""
 
 
-def measure_freshness(view: View) -> dict[str, Freshness]:
+def measure_freshness(view: View, names: Collection[str]) -> dict[str, Freshness]:
     found = {}
     for name, link in view.spec.tables.items():
-        if not (time := time_column(link)):
+        if name not in names or not (time := time_column(link)):
             continue
         slices = view.slices(name, *_queries(view, name))
         if not (seen := slices.end > slices.start).any():

@@ -1,6 +1,6 @@
 """The one engine: a plan and a database in, a matrix out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -40,6 +40,13 @@ class Matrix:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[self.row_of[name]]
 
+    def select(self, names: Sequence[str], cases: np.ndarray | None = None) -> "Matrix":
+        rows = [self.row_of[name] for name in names]
+        values = self.values[rows] if cases is None else np.empty((len(rows), len(cases)), np.float32)
+        for at, row in enumerate(rows if cases is not None else ()):
+            self.values[row].take(cases, out=values[at], mode="clip")
+        return Matrix([self.nodes[row] for row in rows], values, self.levels)
+
     def to_frame(self) -> pl.DataFrame:
         def column(node: Node) -> pl.Series:
             return as_series(node.name, self[node.name], self.levels.get(node.name))
@@ -53,18 +60,20 @@ class Engine:
         self.view = View(database)
         self.reader = Reader(self.view)
 
-    def compute(self, plan: Program | Sequence[Node], cases: np.ndarray | None = None) -> Matrix:
-        """The features of all cases, or of those at these positions."""
-        program = plan if isinstance(plan, Program) else Program(plan, self.database.schema)
+    def compute(self, plan: Program | Sequence[Node], cases: np.ndarray | None = None, *, known: Mapping[str, np.ndarray] | None = None) -> Matrix:
+        """The features of all cases, or of those at these positions. `known` aggregates are not computed again."""
+        program = plan if isinstance(plan, Program) else Program(plan, self.database.schema, known or ())
+        rows = self.view.cases(cases)
+        rows.known = {node.name: (known or {})[node.name] for node in program.borrowed}
         levels = {node.name: self.reader.levels(node) for node in program.nodes if node.is_label}
-        return Matrix(program.nodes, self.run(program, self.view.cases(cases)), levels)
+        return Matrix(program.nodes, self.run(program, rows), levels)
 
     def run(self, program: Program, rows: Rows) -> np.ndarray:
         out = np.empty((len(program.slots), len(rows)), np.float32)
         for job in program.histories:
             self._history(job, rows, out)
         if program.others:
-            known = {node.name: out[row] for job in program.histories for row, node in job.outputs}
+            known = rows.known | {node.name: out[row] for job in program.histories for row, node in job.outputs}
             rows = Rows(rows.table, rows.positions, rows.case, known, rows.has_absent)
             with np.errstate(over="ignore"):
                 for row, node in program.others:

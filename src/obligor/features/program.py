@@ -1,6 +1,6 @@
 """Sort a plan into jobs that share their work: by history, then by subset, then by column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -130,9 +130,11 @@ class HistoryJob:
 class Program:
     """A plan made ready to run. Build it once, and run it on any number of batches."""
 
-    def __init__(self, nodes: Sequence[Node], schema: Schema) -> None:
+    def __init__(self, nodes: Sequence[Node], schema: Schema, known: Container[str] = ()) -> None:
         self.nodes = list(nodes)
-        self.slots = unique([*self.nodes, *(each for node in self.nodes for each in _beneath(node))])
+        beneath = unique(each for node in self.nodes for each in _beneath(node))
+        self.borrowed = [node for node in beneath if node.name in known]
+        self.slots = unique([*self.nodes, *(node for node in beneath if node.name not in known)])
         """The rows of the working matrix: the features, then the aggregates that only their parts need."""
         jobs: dict[tuple[str, str | None], HistoryJob] = {}
         for row, node in enumerate(self.slots):

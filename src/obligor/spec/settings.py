@@ -25,7 +25,7 @@ class Fitted(Strict):
     columns: Names = []
     """The features to learn it of. For `row_model`, the history's columns (default: its numbers)."""
     within: Names = []
-    """For `frequency`, `zscore` and `rank`: the features whose values form the groups."""
+    """For `frequency`, `zscore` and `rank`: the features whose values form the groups. For `response`, further features to cross with; for `impute`, those to estimate from."""
     band: float | None = Field(None, gt=0)
     """Cut a numeric `within` into bands of this width."""
     k: int | None = Field(None, ge=1, le=5000)

@@ -57,7 +57,7 @@ def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any])
         except DataError as error:
             problems.append(str(error))
             continue
-        spelled = [column for columns in role.mentioned.values() for column in columns] + _read_by_sql(spec, name)
+        spelled = [column for columns in role.mentioned.values() for column in columns] + read_by_sql(spec, name)
         raws[name] = Raw(respell(raw.frame, [*spelled, *role.labelling]), raw.separator)
         problems += unknown_columns(spec, name, raws[name].frame.columns)
     if problems:
@@ -99,13 +99,13 @@ def _absent(name: str, columns: list[str], source: Any, spec: Spec) -> DataError
     )
 
 
-def _read_by_sql(spec: Spec, name: str) -> list[str]:
+def read_by_sql(spec: Spec, name: str, *, only_labels: bool = False) -> list[str]:
     """The columns that the spec's expressions read from this table."""
     cases = spec.cases
-    sql: list[str | None] = [*spec.blocks[name].derive.values()]
+    sql: list[str | None] = [] if only_labels else [*spec.blocks[name].derive.values()]
     if name == CASES:
         sql += cases.exclude.values()
-    else:
+    elif not only_labels:
         sql += [declared.where for declared in spec.tables[name].features]
     if cases.label and cases.label.table == name:
         sql += [cases.label.bad, cases.label.indeterminate]
@@ -117,7 +117,7 @@ def _read_by_sql(spec: Spec, name: str) -> list[str]:
 def _infer(spec: Spec, name: str, raw: Raw) -> Table:
     block, role = spec.blocks[name], roles(spec, name)
     typist, table = Typist(name, block, raw), Table(name, TableSchema(columns={}), {}, raw.frame.height, block.derive)
-    used = {*role.structure, *role.keys, *role.labelling, *_read_by_sql(spec, name), *role.mentioned.get("segments", [])}
+    used = {*role.structure, *role.keys, *role.labelling, *read_by_sql(spec, name), *role.mentioned.get("segments", [])}
     for column in raw.frame:
         if column.name not in used and matches(column.name, block.ignore):
             continue

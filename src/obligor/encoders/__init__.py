@@ -1,0 +1,13 @@
+"""Features that must be fitted. They are learned inside each fold, and frozen with the model."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from obligor.encoders.categories import OneHot, Response
+from obligor.encoders.groups import Frequency, Rank, ZScore
+from obligor.encoders.models import Imputed, Neighbours, RowModel
+
+AnyEncoder = Annotated[
+    OneHot | Response | Frequency | ZScore | Rank | Neighbours | Imputed | RowModel, Field(discriminator="type")
+]

@@ -1,0 +1,139 @@
+"""Features that are themselves small models: neighbours, imputation, and scores of single history rows."""
+
+import warnings
+from functools import lru_cache
+from typing import Any, Literal, Self
+
+import numpy as np
+from safetensors import numpy as safetensors
+
+from obligor.encoders.base import Encoder, Lesson
+from obligor.execution.folders import Attachment
+from obligor.features.engine import Matrix
+from obligor.learners import LEARNERS
+from obligor.learners.curves import Curves
+from obligor.learners.protocol import Data, Fitted, Task
+
+_MOST_ROWS = 100_000
+_SMALL_BOOSTER = {"learning_rate": 0.1, "num_leaves": 15, "min_data_in_leaf": 40, "feature_fraction": 0.7, "lambda_l2": 10}
+
+
+def _train(x: np.ndarray, y: np.ndarray, seed: int, **settings: Any) -> Attachment | None:
+    if len(y) < 20 or not np.ptp(y):
+        return None
+    step = 1 + len(y) // _MOST_ROWS
+    data = Data(x[::step], y[::step], np.ones(len(y[::step])))
+    return LEARNERS["lightgbm"].fit(Task(data, size=50, settings=_SMALL_BOOSTER | settings, seed=seed)).save()
+
+
+@lru_cache(32)
+def _booster(saved: Attachment) -> Fitted:
+    return LEARNERS["lightgbm"].kind.load(saved)
+
+
+@lru_cache(8)
+def _neighbourhood(saved: Attachment) -> tuple[Curves, Any, np.ndarray]:
+    from scipy.spatial import KDTree
+
+    arrays = safetensors.load(saved.content)
+    points, y = arrays.pop("points"), arrays.pop("y")
+    return Curves(**arrays), KDTree(points), y
+
+
+class Neighbours(Encoder):
+    """The bad rate of the nearest training cases, by rank-normalised inputs, against the overall one."""
+
+    type: Literal["neighbours"] = "neighbours"
+    k: int = 100
+    cases: Attachment | None = None
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return {f"neighbours{self.k}({', '.join(self.inputs)})": f"{{}} and others: bad rate of the {self.k} most similar cases"}
+
+    @property
+    def reads_target(self) -> bool:
+        return True
+
+    @property
+    def holds_training_rows(self) -> bool:
+        return True
+
+    def fit(self, lesson: Lesson) -> Self:
+        step = 1 + len(lesson.y) // _MOST_ROWS
+        x, y = lesson.matrix.select(self.inputs).values.T[::step], lesson.y[::step]
+        curves = Curves.normalising(x)
+        arrays = vars(curves) | {"points": np.ascontiguousarray(curves(x)), "y": y - y.mean()}
+        return self.model_copy(update={"cases": Attachment(".safetensors", safetensors.save(arrays))})
+
+    def transform(self, matrix: Matrix) -> np.ndarray:
+        assert self.cases
+        curves, tree, y = _neighbourhood(self.cases)
+        points = curves(matrix.select(self.inputs).values.T)
+        nearest = (tree.query(part, min(self.k, len(y)))[1] for part in np.array_split(points, 1 + len(points) // 10_000))
+        return np.concatenate([y[at if at.ndim == 2 else at[:, None]].mean(axis=1) for at in nearest])[None]
+
+
+class Imputed(Encoder):
+    """The first input, with its gaps filled by a model of the others."""
+
+    type: Literal["impute"] = "impute"
+    booster: Attachment | None = None
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return {f"{self.inputs[0]}.imputed": "{}, estimated where missing"}
+
+    def fit(self, lesson: Lesson) -> Self:
+        values = lesson.matrix.select(self.inputs).values
+        known = values[:, ~np.isnan(values[0])]
+        return self.model_copy(update={"booster": _train(known[1:].T, known[0], lesson.seed, objective="regression")})
+
+    def transform(self, matrix: Matrix) -> np.ndarray:
+        values = matrix.select(self.inputs).values
+        filled, gaps = values[0].copy(), np.isnan(values[0])
+        if self.booster and gaps.any():
+            filled[gaps] = _booster(self.booster).predict(values[1:, gaps].T)
+        return filled[None]
+
+
+class RowModel(Encoder):
+    """Gives each of a history's latest rows its case's label, learns to score single rows, and summarises those scores.
+
+    The inputs are the rows' columns, latest row first; each row's last column is its age.
+    """
+
+    type: Literal["row_model"] = "row_model"
+    table: str
+    width: int
+    booster: Attachment | None = None
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        words = {"last": "latest", "mean": "average", "max": "highest", "min": "lowest", "ewma": "recency-weighted"}
+        return {f"{self.table}.row_score.{stat}": f"{said.title()} risk of the single rows of {self.table}" for stat, said in words.items()}
+
+    @property
+    def reads_target(self) -> bool:
+        return True
+
+    def _rows(self, matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that exist, and where they stand by position and case."""
+        values = matrix.select(self.inputs).values
+        rows = values.reshape(len(values) // self.width, self.width, values.shape[1]).transpose(0, 2, 1)
+        exists = ~np.isnan(rows[:, :, -1])
+        return rows[exists], exists
+
+    def fit(self, lesson: Lesson) -> Self:
+        rows, exists = self._rows(lesson.matrix)
+        return self.model_copy(update={"booster": _train(rows, lesson.y[np.nonzero(exists)[1]], lesson.seed)})
+
+    def transform(self, matrix: Matrix) -> np.ndarray:
+        rows, exists = self._rows(matrix)
+        scores = np.full(exists.shape, np.nan)
+        if self.booster and len(rows):
+            scores[exists] = _booster(self.booster).predict(rows)
+        decay = 0.5 ** np.arange(len(scores))[:, None] * ~np.isnan(scores)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A case with no rows gets NaN.
+            ewma = np.nansum(scores * decay, axis=0) / decay.sum(axis=0)
+            return np.stack([scores[0], np.nanmean(scores, axis=0), np.fmax.reduce(scores), np.fmin.reduce(scores), ewma])

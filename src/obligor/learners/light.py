@@ -1,0 +1,114 @@
+"""LightGBM: boosting, DART, and forests."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import lightgbm
+import numpy as np
+from scipy import sparse
+
+from obligor.execution.folders import Attachment
+from obligor.execution.threads import CORES
+from obligor.learners.protocol import Data, Task
+from obligor.validation.metrics import logit
+
+_BASE = {"objective": "binary", "verbosity": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63}
+_BASE |= {"bin_construct_sample_cnt": 20_000, "feature_pre_filter": False, "bagging_freq": 1, "metric": "None"}
+_DART_ROUNDS, _FOREST_TREES = 200, 150
+
+
+def _dataset(data: Data, settings: dict[str, Any], reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
+    weight = None if (data.weight == 1).all() else data.weight
+    return lightgbm.Dataset(data.x, data.y, weight=weight, params=settings, reference=reference)
+
+
+class LightBooster:
+    def __init__(self, text: str, size: float = 0) -> None:
+        self.text, self.size = text, size
+        self.booster = lightgbm.Booster(model_str=text)
+
+    @classmethod
+    def fit(cls, task: Task) -> Self:
+        if task.settings.get("boosting") == "dart":  # Later rounds rescale earlier trees, so it cannot stop early.
+            return cls._train(task, {"learning_rate": 0.1} | task.settings, task.rounds(_DART_ROUNDS), None)
+        return cls._train(task, task.settings, task.rounds(), task.valid)
+
+    @classmethod
+    def _train(cls, task: Task, chosen: dict[str, Any], rounds: int, valid: Data | None) -> Self:
+        settings = _BASE | chosen | {"seed": task.seed, "num_threads": task.threads}
+        if task.monotone is not None:
+            settings["monotone_constraints"] = task.monotone.tolist()
+        if valid:
+            settings["metric"] = "l2" if settings["objective"] == "regression" else "binary_logloss"
+        train = _dataset(task.train, settings)
+        booster = lightgbm.Booster(settings, train)
+        if valid:
+            booster.add_valid(_dataset(valid, settings, train), "valid")
+        best, least = 0, np.inf
+        for done in range(1, rounds + 1):
+            is_finished = booster.update()
+            if not valid or (done % 3 == 0 and least > (loss := booster.eval_valid()[0][2])):
+                best, least = done, loss if valid else least
+            if is_finished or done - best > task.patience or task.is_late():
+                break
+        return cls(booster.model_to_string(num_iteration=best or done), best or done)
+
+    @classmethod
+    def load(cls, saved: Attachment) -> Self:
+        return cls(saved.content.decode())
+
+    def save(self) -> Attachment:
+        return Attachment(".lightgbm.txt", self.text.encode())
+
+    def _run(self, x: np.ndarray, **options: Any) -> np.ndarray:
+        return np.asarray(self.booster.predict(x, num_threads=CORES if len(x) > 200 else 1, **options))
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self._run(x, raw_score=True)
+
+    @cached_property
+    def _paths(self) -> tuple[np.ndarray, sparse.csr_array]:
+        """Where each tree's leaves start, and for each leaf what each feature's splits added on the way to it."""
+        starts, leaves, features, steps = [0], [], [], []
+        for tree in self.booster.dump_model()["tree_info"]:
+            waiting: list[tuple[dict[str, Any], list[int], list[float]]] = [(tree["tree_structure"], [], [])]
+            while waiting:
+                node, path, changes = waiting.pop()
+                if "split_feature" not in node:
+                    leaves += [starts[-1] + node.get("leaf_index", 0)] * len(path)
+                    features += path
+                    steps += changes
+                for child in (node[side] for side in ("left_child", "right_child") if side in node):
+                    change = child.get("leaf_value", child.get("internal_value")) - node["internal_value"]
+                    waiting.append((child, [*path, node["split_feature"]], [*changes, change]))
+            starts.append(starts[-1] + tree["num_leaves"])
+        shape = starts[-1], self.booster.num_feature()
+        return np.array(starts[:-1], np.int32), sparse.csr_array((steps, (leaves, features)), shape, dtype=float)
+
+    def contributions(self, x: np.ndarray) -> np.ndarray:
+        starts, paths = self._paths
+        reached = (self._run(x, pred_leaf=True).reshape(len(x), -1) + starts).ravel()
+        edges = np.arange(len(x) + 1) * len(starts)
+        return np.asarray((sparse.csr_array((np.ones(len(reached)), reached, edges), (len(x), paths.shape[0])) @ paths).toarray())
+
+
+class LightForest(LightBooster):
+    """Averages each tree's bad rate, and gives the log-odds of that average."""
+
+    @classmethod
+    def fit(cls, task: Task) -> Self:
+        settings = {"boosting": "rf", "objective": "regression", "bagging_fraction": 0.6, "num_leaves": 255}
+        chosen = settings | task.settings
+        return cls._train(task, chosen, chosen.pop("trees", _FOREST_TREES), None)
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return logit(self._run(x).clip(1e-4, 1 - 1e-4))
+
+    def contributions(self, x: np.ndarray) -> np.ndarray:
+        """The changes in the bad rate, scaled so that they add up to the change in log-odds."""
+        changes = super().contributions(x) / self.booster.num_trees()
+        rate, total = self._run(x), changes.sum(axis=1)
+        base = (rate - total).clip(1e-4, 1 - 1e-4)
+        with np.errstate(all="ignore"):
+            scale = np.where(np.abs(total) > 1e-9, (self.predict(x) - logit(base)) / total, 1 / (base * (1 - base)))
+        return np.asarray(changes * scale[:, None])

@@ -1,0 +1,58 @@
+"""What every learner takes and gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from obligor.execution.folders import Attachment
+
+
+@dataclass
+class Data:
+    x: np.ndarray
+    """One row a case, float32, with NaN for missing."""
+    y: np.ndarray
+    weight: np.ndarray
+
+
+@dataclass
+class Task:
+    """One fit. Either `valid` chooses the model's size, or `size` fixes it."""
+
+    train: Data
+    valid: Data | None = None
+    size: float | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    monotone: np.ndarray | None = None
+    seed: int = 0
+    threads: int = 1
+    is_late: Callable[[], bool] = lambda: False
+    """Once this is true, the learner returns what it has."""
+
+    def rounds(self, most: int = 5000) -> int:
+        return max(1, round(self.size)) if self.size else most
+
+    @property
+    def patience(self) -> int:
+        return max(10, round(2 / self.settings.get("learning_rate", 0.1)))
+
+
+class Fitted(Protocol):
+    size: float
+    """What validation chose: rounds, epochs, or the inverse of a penalty. It grows with the data."""
+
+    @classmethod
+    def fit(cls, task: Task) -> Self: ...
+
+    @classmethod
+    def load(cls, saved: Attachment) -> Self: ...
+
+    def save(self) -> Attachment: ...
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Log-odds, as float64."""
+
+    def contributions(self, x: np.ndarray) -> np.ndarray:
+        """One column a feature. Each row adds up to its log-odds less a constant."""

@@ -1,0 +1,117 @@
+"""The fitted part of a model: encoders, and members that add up in log-odds."""
+
+from functools import cached_property
+
+import numpy as np
+from pydantic import BaseModel, field_validator
+
+from obligor.encoders import AnyEncoder
+from obligor.encoders.base import Lesson
+from obligor.encoders.groups import WithinGroup
+from obligor.execution.folders import Attachment
+from obligor.features.engine import Matrix
+from obligor.learners import LEARNERS
+from obligor.learners.protocol import Fitted
+
+
+class Member(BaseModel):
+    name: str
+    learner: str
+    columns: list[str]
+    weight: float
+    saved: Attachment
+
+    @field_validator("learner")
+    @classmethod
+    def _is_known(cls, learner: str) -> str:
+        if learner not in LEARNERS:
+            raise ValueError(f"unknown learner {learner!r}")
+        return learner
+
+    @cached_property
+    def fitted(self) -> Fitted:
+        return LEARNERS[self.learner].kind.load(self.saved)
+
+
+class Bag(BaseModel):
+    """Members that were fitted on the same cases, and so share one set of encoders."""
+
+    encoders: list[AnyEncoder]
+    members: list[Member]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """What the members read: first the plain features, then what the encoders make."""
+        made = [name for encoder in self.encoders for name in encoder.outputs]
+        return [*dict.fromkeys(name for member in self.members for name in member.columns if name not in made), *made]
+
+    @cached_property
+    def plain(self) -> list[str]:
+        return self.columns[: len(self.columns) - sum(len(encoder.outputs) for encoder in self.encoders)]
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys([*self.plain, *(name for encoder in self.encoders for name in encoder.inputs)]))
+
+    @cached_property
+    def _rows(self) -> list[np.ndarray]:
+        row_of = {name: row for row, name in enumerate(self.columns)}
+        return [np.array([row_of[name] for name in member.columns]) for member in self.members]
+
+    def encode(self, matrix: Matrix) -> np.ndarray:
+        return encode(matrix, self.plain, self.encoders)
+
+    def log_odds(self, matrix: Matrix) -> np.ndarray:
+        values = self.encode(matrix)
+        parts = (m.weight * m.fitted.predict(values[rows].T) for m, rows in zip(self.members, self._rows, strict=True))
+        return sum(parts, np.zeros(values.shape[1]))
+
+    def contributions(self, matrix: Matrix) -> np.ndarray:
+        """One row for each of `columns`."""
+        values = self.encode(matrix)
+        out = np.zeros(values.shape)
+        for member, rows in zip(self.members, self._rows, strict=True):
+            out[rows] += member.weight * member.fitted.contributions(values[rows].T).T
+        return out
+
+
+class Blend(BaseModel):
+    """The calibration is folded into the members' weights and the intercept."""
+
+    bags: list[Bag]
+    intercept: float
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys(name for bag in self.bags for name in bag.inputs))
+
+    def log_odds(self, matrix: Matrix) -> np.ndarray:
+        return sum((bag.log_odds(matrix) for bag in self.bags), np.full(matrix.values.shape[1], self.intercept))
+
+    def rescaled(self, slope: float, intercept: float) -> "Blend":
+        def scaled(bag: Bag) -> Bag:
+            return Bag(encoders=bag.encoders, members=[m.model_copy(update={"weight": m.weight * slope}) for m in bag.members])
+
+        return Blend(bags=list(map(scaled, self.bags)), intercept=self.intercept * slope + intercept)
+
+    def among_peers(self, peers: Matrix) -> "Blend":
+        """With the statistics within groups taken from these cases, in place of the training cases."""
+        nothing = np.zeros(peers.values.shape[1])
+        lesson = Lesson(peers, nothing, nothing)
+
+        def refitted(bag: Bag) -> Bag:
+            encoders = [e.fit(lesson) if isinstance(e, WithinGroup) and e.inputs[1:] else e for e in bag.encoders]
+            return Bag(encoders=encoders, members=bag.members)
+
+        return Blend(bags=list(map(refitted, self.bags)), intercept=self.intercept)
+
+
+def encode(matrix: Matrix, plain: list[str], encoders: list[AnyEncoder]) -> np.ndarray:
+    """The plain features, then the encoders' outputs, one row each."""
+    rows = [matrix.values[[matrix.row_of[name] for name in plain]], *(encoder.transform(matrix) for encoder in encoders)]
+    return finite(np.concatenate(rows, dtype=np.float32))
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    """A value too large for float32 stays large, since some learners refuse an infinity."""
+    return values.clip(-1e35, 1e35, out=values)

@@ -1,0 +1,115 @@
+"""Everything needed to compute a fixed list of features for new cases."""
+
+import io
+import os
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel
+
+from obligor.cases.labels import read_labels
+from obligor.cases.made_tables import outcomes
+from obligor.cases.sample import usable_cases
+from obligor.cases.snapshots import coming_cutoff, snapshots
+from obligor.errors import DataError, did_you_mean
+from obligor.execution.folders import Attachment
+from obligor.features.checks import Freshness, check_freshness, measure_freshness
+from obligor.features.engine import Engine, needed_columns
+from obligor.features.plan import Node
+from obligor.features.program import Program
+from obligor.spec import CASES, Spec
+from obligor.tables.database import read_by_sql, read_tables
+from obligor.tables.schema import Schema
+
+Sources = Mapping[str, Any]
+
+
+class FeaturePlan(BaseModel):
+    spec: Spec
+    types: Schema
+    features: list[Node]
+    freshness: dict[str, Freshness] = {}
+    made: dict[str, Attachment] = {}
+    """The tables that were made at fit."""
+
+    @classmethod
+    def of(cls, engine: Engine, features: list[Node], made: Mapping[str, pl.DataFrame]) -> "FeaturePlan":
+        spec, types = engine.database.spec, engine.database.schema
+        needed = needed_columns(features, spec, types)
+        kept = {name: _as_parquet(frame) for name, frame in made.items() if name in needed}
+        return cls(spec=spec, types=types, features=features, freshness=measure_freshness(engine.view, needed), made=kept)
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.features, self.types)
+
+    @cached_property
+    def needed(self) -> dict[str, set[str]]:
+        return needed_columns(self.features, self.spec, self.types)
+
+    def open(
+        self,
+        cases: Any,
+        tables: Sources | None = None,
+        *,
+        cutoff: str | None = None,
+        allow_stale: Collection[str] = (),
+        with_labels: bool = False,
+        also: Collection[str] = (),
+    ) -> Engine:
+        """Read new cases, and the tables that their features need. `also` names further columns of the cases."""
+        sources = self._sources(tables or {}, allow_stale)
+        sources[CASES] = self._coming_cases(sources, cutoff) if cases is None else _as_source(cases)
+        needed = self._labelling() if with_labels else {}
+        needed = {name: self.needed.get(name, set()) | needed.get(name, set()) for name in self.needed | needed}
+        needed[CASES].update(also)
+        engine = Engine(read_tables(self.spec, self.types, needed, sources))
+        unchecked = {*allow_stale, *self.made}
+        check_freshness(engine.view, {name: usual for name, usual in self.freshness.items() if name not in unchecked})
+        return engine
+
+    def _sources(self, tables: Sources, allow_stale: Collection[str]) -> dict[str, Any]:
+        known = [*self.spec.tables, *(part for block in self.spec.blocks.values() for part in block.append)]
+        if unknown := [name for name in [*tables, *allow_stale] if name not in known]:
+            raise DataError(f"the model has no table {unknown[0]!r}; {did_you_mean(unknown[0], known)}")
+        sources = {name: _as_source(source) for name, source in tables.items()}
+        for name, saved in self.made.items():
+            if name not in sources:
+                sources[name] = pl.read_parquet(saved.content)
+            elif self.spec.tables[name].outcomes:
+                sources[name] = self._fresh_outcomes(name, sources)
+        return sources
+
+    def _labelling(self) -> dict[str, set[str]]:
+        """The columns that labels are read from."""
+        cases = self.spec.cases
+        block = cases.label or cases.events
+        needed = {name: set(read_by_sql(self.spec, name, only_labels=True)) for name in [CASES, *([block.table] if block else [])]}
+        needed[CASES].update([cases.target] if cases.target and not block else [])
+        return needed
+
+    def _fresh_outcomes(self, name: str, sources: Sources) -> pl.DataFrame:
+        """Earlier outcomes from a newer file of labelled cases."""
+        needed, link = self._labelling(), self.spec.tables[name]
+        needed[CASES].update(link.key.values())
+        database = read_tables(self.spec, self.types, needed, {**sources, CASES: sources[name]})
+        labels = read_labels(Engine(database).view, need_both=False)
+        usable, _ = usable_cases(labels)
+        return outcomes(database.with_cases(usable), link, labels.bad[usable])
+
+    def _coming_cases(self, sources: Sources, cutoff: str | None) -> pl.DataFrame:
+        if not (events := self.spec.cases.events):
+            raise DataError("give the cases to score; only a model built from an event log can make its own")
+        log = read_tables(self.spec, self.types, {events.table: self._labelling()[events.table]}, sources)
+        return snapshots(log, coming_cutoff(log, cutoff))
+
+
+def _as_source(source: Any) -> Any:
+    return os.fspath(source) if isinstance(source, os.PathLike) else source
+
+
+def _as_parquet(frame: pl.DataFrame) -> Attachment:
+    frame.write_parquet(buffer := io.BytesIO())
+    return Attachment(".parquet", buffer.getvalue())

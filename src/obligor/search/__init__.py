@@ -1,0 +1,1 @@
+"""Screening, selection, tuning and blending."""

@@ -1,0 +1,124 @@
+"""Fit one candidate on prepared cases, and keep what it scored in the folds."""
+
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from obligor.learners import LEARNERS
+from obligor.learners.protocol import Data, Fitted, Task
+from obligor.model.blend import Member
+from obligor.search.portfolio import Candidate
+from obligor.search.preparation import Prepared
+from obligor.search.problem import Problem, thin
+
+
+@dataclass
+class Trained:
+    candidate: Candidate
+    fitted: Fitted
+    rows: np.ndarray
+    """The rows of the prepared values that it reads."""
+    offset: float
+    """What undoes the class weights and the sampling."""
+    cases: int
+    seconds: float
+
+    def log_odds(self, values: np.ndarray) -> np.ndarray:
+        return self.fitted.predict(values[self.rows].T) + self.offset
+
+    def member(self, prepared: Prepared, weight: float) -> Member:
+        columns = prepared.columns
+        names = [columns[row] for row in self.rows]
+        return Member(name=self.candidate.name, learner=self.candidate.learner, columns=names, weight=weight, saved=self.fitted.save())
+
+
+@dataclass
+class Trial:
+    """A candidate's fits, one for each fold, and its out-of-fold log-odds."""
+
+    candidate: Candidate
+    fits: list[Trained] = field(default_factory=list)
+    scores: list[np.ndarray] = field(default_factory=list)
+    merit: float = np.nan
+    is_dropped: bool = False
+    """Stopped after its first folds, as too weak to help."""
+
+    @property
+    def log_odds(self) -> np.ndarray:
+        return np.concatenate(self.scores)
+
+    @property
+    def seconds(self) -> float:
+        return sum(fit.seconds for fit in self.fits)
+
+    def size_for(self, cases: int) -> float:
+        """The size that the folds chose, grown for this many training cases."""
+        sizes = np.array([fit.fitted.size * (cases / fit.cases) ** 0.5 for fit in self.fits])
+        return float(np.exp(np.average(np.log(sizes), weights=[fit.cases for fit in self.fits])))
+
+    def seconds_for(self, cases: int) -> float:
+        return self.seconds / sum((fit.cases / cases) ** 1.2 for fit in self.fits)
+
+
+def affordable(problem: Problem, candidate: Candidate, train: np.ndarray) -> int:
+    return min(round(len(train) * candidate.recent), problem.most_rows)
+
+
+def train(
+    problem: Problem,
+    prepared: Prepared,
+    candidate: Candidate,
+    *,
+    threads: int,
+    is_late: Callable[[], bool],
+    valid: tuple[np.ndarray, np.ndarray] | None = None,
+    size: float | None = None,
+) -> Trained:
+    """`valid` holds the validation cases and their values. Without it, `size` fixes the model's size."""
+    started = time.perf_counter()
+    seed = zlib.crc32(f"{problem.seed} {candidate.name}".encode()) % 2**31
+    rows, at = _view(prepared, candidate, seed), np.arange(len(prepared.train))
+    if candidate.recent < 1 and problem.people.cutoff is not None:
+        cutoff = problem.people.cutoff[prepared.train]
+        recent = at[cutoff >= np.quantile(cutoff, 1 - candidate.recent, method="lower")]
+        at = recent if problem.people.has_both(prepared.train[recent], 2) else at
+    kept, odds = thin(problem.y[prepared.train[at]], problem.most_rows, seed)
+    at = at[kept]
+    y, weight = problem.y[prepared.train[at]], problem.fit_weight[prepared.train[at]]
+    if candidate.strata:
+        weight = weight * _stratified_draws(y, prepared.values[prepared.ranked[0], at], seed)
+    asked = problem.spec.model.class_weight
+    bad_weight = weight[y == 0].sum() / weight[y == 1].sum() if asked == "balanced" else asked
+    data = _data(prepared.values, rows, at, y, weight, bad_weight)
+    checks = None
+    if valid:
+        few, own_odds = thin(problem.y[valid[0]], problem.most_rows // 2, seed)
+        cases = valid[0][few]
+        checks = _data(valid[1], rows, few, problem.y[cases], problem.fit_weight[cases], bad_weight * odds / own_odds)
+    columns = prepared.columns
+    monotone = np.array([problem.monotone.get(columns[row], 0) for row in rows]) if problem.monotone else None
+    fitted = LEARNERS[candidate.learner].fit(Task(data, checks, size, candidate.settings, monotone, seed, threads, is_late))
+    return Trained(candidate, fitted, rows, -float(np.log(odds * bad_weight)), len(at), time.perf_counter() - started)
+
+
+def _data(values: np.ndarray, rows: np.ndarray, at: np.ndarray, y: np.ndarray, weight: np.ndarray, bad_weight: float) -> Data:
+    weight = weight * np.where(y, bad_weight, 1)
+    return Data((values[rows] if len(at) == values.shape[1] else values[rows].take(at, axis=1)).T, y, weight / weight.mean())
+
+
+def _view(prepared: Prepared, candidate: Candidate, seed: int) -> np.ndarray:
+    rows = prepared.ranked[: max(1, round(len(prepared.ranked) * candidate.top))]
+    is_kept = np.random.default_rng(seed).random(len(rows)) < candidate.subset
+    is_kept[:2] = True
+    return np.concatenate([rows[is_kept], np.setdiff1d(prepared.required, rows[is_kept])])
+
+
+def _stratified_draws(y: np.ndarray, column: np.ndarray, seed: int) -> np.ndarray:
+    """Bootstrap weights that keep the total of each class within each fifth of a column."""
+    filled = np.nan_to_num(column)
+    stratum = 2 * np.searchsorted(np.quantile(filled, [0.2, 0.4, 0.6, 0.8]), filled) + y
+    draws = np.random.default_rng(seed).gamma(2, size=len(y))
+    return np.asarray(draws * np.bincount(stratum)[stratum] / np.bincount(stratum, draws)[stratum])

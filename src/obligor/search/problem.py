@@ -1,0 +1,85 @@
+"""What the search works on: the labelled cases, and their features computed once for all folds."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from obligor.encoders.declared import Planned
+from obligor.features.engine import Engine, Matrix
+from obligor.features.plan import Node, unique
+from obligor.features.profile import HistoryProfile
+from obligor.spec import Spec
+from obligor.validation.folds import Population
+from obligor.validation.metrics import METRICS, Metric, Outcomes
+
+
+
+class Store:
+    """Each feature's values for every case. None depends on the target, so all folds can share them."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.nodes: dict[str, Node] = {}
+        self._values: dict[str, np.ndarray] = {}
+        self._levels: dict[str, list[str]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, nodes: Sequence[Node]) -> None:
+        with self._lock:
+            if new := [node for node in unique(nodes) if node.name not in self.nodes]:
+                matrix = self.engine.compute(new, known=self._values)
+                self._values = self._values | dict(zip(matrix.row_of, matrix.values, strict=True))
+                self._levels = self._levels | matrix.levels
+                self.nodes = self.nodes | {node.name: node for node in new}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._values[name]
+
+    def matrix(self, names: Sequence[str], cases: np.ndarray) -> Matrix:
+        values = np.empty((len(names), len(cases)), np.float32)
+        for row, name in zip(values, names, strict=True):
+            self._values[name].take(cases, out=row, mode="clip")
+        return Matrix([self.nodes[name] for name in names], values, self._levels)
+
+
+@dataclass
+class Problem:
+    spec: Spec
+    store: Store
+    people: Population
+    outcomes: Outcomes
+    fit_weight: np.ndarray
+    """The case weights and recency weights that learners train with."""
+    candidates: list[str]
+    forced: set[str]
+    families: list[str]
+    seed: int
+    most_rows: int
+    """How many training cases one fit can afford."""
+    most_features: int
+    steps: list[str]
+    histories: list[HistoryProfile] = field(default_factory=list)
+    encoders: list[Planned] = field(default_factory=list)
+    monotone: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.outcomes.y
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.spec.model.metric]
+
+
+def thin(y: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, float]:
+    """At most this many rows, at the cost of the commoner class first. Also gives how far that raised the odds of bad."""
+    if len(y) <= most:
+        return np.arange(len(y)), 1.0
+    bads, goods = np.flatnonzero(y), np.flatnonzero(y == 0)
+    rare = min(len(bads), len(goods), most // 3)
+    counts = (rare, most - rare) if len(bads) <= len(goods) else (most - rare, rare)
+    rng = np.random.default_rng(seed)
+    kept = [rng.choice(rows, min(count, len(rows)), replace=False) for rows, count in zip((bads, goods), counts, strict=True)]
+    return np.sort(np.concatenate(kept)), (len(kept[0]) / len(bads)) / (len(kept[1]) / len(goods))

@@ -1,0 +1,154 @@
+"""Try candidates in the folds for as long as there is time to refit the blend that they would give."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from obligor.execution.budget import Budget
+from obligor.execution.progress import notice, step
+from obligor.execution.threads import CORES, share_cores
+from obligor.search.blending import MOST_MEMBERS, Weights, blend
+from obligor.search.members import Trained, Trial, affordable, train
+from obligor.search.portfolio import Candidate, reseeded
+from obligor.search.preparation import Prepared, prepare
+from obligor.search.problem import Problem
+from obligor.search.tuning import Tuner
+from obligor.validation.folds import Fold
+from obligor.validation.metrics import Outcomes, auroc
+
+_HOPELESS = 0.25  # A candidate that loses this share of the best one's Gini in its first folds is dropped.
+_MOST_TRIALS = 60
+
+
+@dataclass
+class Tournament:
+    problem: Problem
+    folds: list[Fold]
+    budget: Budget
+    refits: list[np.ndarray]
+    """The sets of cases that the chosen members will be refitted on."""
+    reserve: float
+    """Seconds to leave for what follows the refits."""
+    prepared: list[Prepared] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.folds = sorted(self.folds, key=lambda fold: -len(fold.train))
+        self.cases = np.concatenate([fold.valid for fold in self.folds])
+        self._valid: list[np.ndarray] = []
+        self.preparing = 0.0
+        self._leaders: list[Trial] = []
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return self.problem.outcomes[self.cases]
+
+    @property
+    def finishers(self) -> list[Trial]:
+        return [trial for trial in self.trials if not trial.is_dropped]
+
+    def prepare(self) -> None:
+        step(f"Selecting features in {len(self.folds)} folds")
+
+        def one(fold: Fold, threads: int) -> tuple[Prepared, np.ndarray, float]:
+            started = time.perf_counter()
+            prepared = prepare(self.problem, fold.train, threads, lambda: self.budget.left < self.reserve)
+            return prepared, prepared.encode(self.problem, fold.valid), time.perf_counter() - started
+
+        results = share_cores(one, self.folds)
+        self.prepared, self._valid = [each[0] for each in results], [each[1] for each in results]
+        rows = [min(len(cases), 2 * self.problem.most_rows) for cases in [self.folds[0].train, *self.refits]]
+        self.preparing = results[0][2] * max(rows[1:], default=0) / rows[0]
+
+    def run(self, portfolio: list[Candidate], work: int | None) -> None:
+        """Stop after `work` candidates if that is given, and otherwise when the next would not fit the budget."""
+        try:
+            for candidate in self._candidates(portfolio):
+                if len(self.trials) == (work or _MOST_TRIALS) or (self.trials and not self._has_time_for(candidate)):
+                    break
+                best = f", best so far {max(trial.merit for trial in self.finishers):.4f}" if self.trials else ""
+                step(f"Trying {candidate.name} (candidate {len(self.trials) + 1}{best})")
+                if (trial := self._try(candidate)) is None:
+                    break
+                self.trials.append(trial)
+                if not trial.is_dropped:
+                    self._leaders = [*self._leaders, trial]
+        except KeyboardInterrupt:
+            self.budget.is_interrupted = True
+            if not self.trials:
+                raise
+            notice("Interrupted. Keeping the best model so far; press Ctrl-C again to give up.")
+
+    def _candidates(self, portfolio: list[Candidate]) -> Iterator[Candidate]:
+        yield from portfolio
+        tunable = [candidate for candidate in portfolio if candidate.learner in ("lightgbm", "lightgbm_extra")]
+        tuner = tunable and Tuner(tunable[0], self.problem.seed, may_be_extra=any(c.learner == "lightgbm_extra" for c in tunable))
+        for number in range(2, _MOST_TRIALS):
+            if tuner:
+                yield tuner.ask()
+                tuner.tell(self.trials[-1].merit)
+            if not tuner or number % 3 == 0:
+                yield reseeded(max((t for t in self.finishers if t.candidate in portfolio), key=lambda t: t.merit).candidate, number)
+
+    def refit_seconds(self, trials: list[Trial]) -> float:
+        """How long it would take to refit these on all the `refits`."""
+        jobs = [trial.seconds_for(affordable(self.problem, trial.candidate, cases)) for trial in trials for cases in self.refits]
+        return max(sum(jobs) / min(CORES, len(self.folds)), max(jobs, default=0) * 0.8)
+
+    def _needed_after(self) -> float:
+        if len(self._leaders) > MOST_MEMBERS:
+            self._leaders = sorted(self._leaders, key=lambda trial: -trial.merit)[: MOST_MEMBERS - 1]
+        blending = 0.07 * min(len(self.trials) + 1, 12) * min(len(self.cases) / 16_000, 1.3)
+        return self.reserve + blending + self.preparing + self.refit_seconds(self._leaders)
+
+    def _has_time_for(self, candidate: Candidate) -> bool:
+        like = [t for t in self.finishers if t.candidate.learner == candidate.learner] or self.finishers
+        scale = candidate.cost * float(np.mean([trial.seconds / trial.candidate.cost for trial in like])) / like[0].seconds
+        expected = scale * (like[0].seconds / min(CORES, len(self.folds)) + self.refit_seconds(like[:1]) / 2)
+        return self.budget.left > self._needed_after() + expected
+
+    def _try(self, candidate: Candidate) -> Trial | None:
+        """None if time ran out. Only the first candidate is kept even then, as there must be a model."""
+        trial, needed = Trial(candidate), self._needed_after()
+
+        def is_late() -> bool:
+            return self.budget.left < needed
+
+        def one(at: int, threads: int) -> tuple[Trained, np.ndarray]:
+            valid = self.folds[at].valid, self._valid[at]
+            fit = train(self.problem, self.prepared[at], candidate, threads=threads, is_late=is_late, valid=valid)
+            started, scores = time.perf_counter(), fit.log_odds(valid[1])
+            fit.seconds = fit.seconds * threads**0.5 if len(self.folds) > 1 else fit.seconds
+            fit.seconds += time.perf_counter() - started
+            return fit, scores
+
+        # Two folds are enough to spot a hopeless candidate. An odd one out would leave a core idle.
+        first = 2 if len(self.folds) % 2 == 0 and CORES <= 2 else len(self.folds)
+        for wave in (range(first), range(first, len(self.folds))):
+            for fit, scores in share_cores(one, wave):
+                trial.fits.append(fit)
+                trial.scores.append(scores)
+            if self.trials and is_late():
+                return None
+            outcomes = self.outcomes[np.arange(len(trial.log_odds))]
+            trial.merit = self.problem.metric(outcomes, trial.log_odds)
+            if len(trial.fits) == len(self.folds):
+                break
+            if self._is_hopeless(trial, outcomes):
+                trial.is_dropped = True
+                break
+        return trial
+
+    def _is_hopeless(self, trial: Trial, outcomes: Outcomes) -> bool:
+        if not self.finishers or outcomes.y.sum() < 100:
+            return False
+        leader = max(self.finishers, key=lambda each: each.merit)
+        best, own = (auroc(outcomes.y, each.log_odds[: len(outcomes.y)]) - 0.5 for each in (leader, trial))
+        return best > 0.05 and own < (1 - _HOPELESS) * best
+
+    def weigh(self) -> Weights:
+        step("Blending")
+        scores, rules = np.stack([trial.log_odds for trial in self.finishers]), self.problem.spec.model
+        return blend(scores, self.outcomes, self.problem.metric, rules.blend, self.problem.seed)

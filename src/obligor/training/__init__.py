@@ -1,0 +1,1 @@
+"""The fit, as a list of steps."""

@@ -1,0 +1,134 @@
+"""The fit, top to bottom."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from obligor.cases.sample import load_sample
+from obligor.errors import SpecError
+from obligor.execution.budget import Budget
+from obligor.execution.progress import notice, step
+from obligor.features.kernels import compiling
+from obligor.features.statistics import load_everything
+from obligor.model.scorer import Model, check_destination, load
+from obligor.search.assembly import chosen, from_folds, refitted
+from obligor.search.blending import Weights
+from obligor.search.portfolio import Shape, portfolio
+from obligor.search.tournament import Tournament
+from obligor.spec import SpecLike, load_spec
+from obligor.spec.duration import parse_seconds
+from obligor.training.outcome import Outcome, Work, finish
+from obligor.training.setup import check_choices, make_problem, make_split, population
+from obligor.training.sizing import Sizing, default_budget, least_budget
+from obligor.validation.folds import Split
+
+_MOST_COPIES = 3
+
+
+def fit(
+    spec: SpecLike,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    budget: str | float | None = None,
+    seed: int = 0,
+    learners: Sequence[str] | None = None,
+    work: int | str | None = None,
+    start_from: Model | str | os.PathLike[str] | None = None,
+    started: float | None = None,
+) -> Model:
+    """Fit a model from a spec, and save it to the folder `out` if that is given.
+
+    `budget` is the time for the whole fit, such as `"120s"`; by default it scales with the data. `work` fixes how many
+    candidates are tried, whatever the time, so that the same `seed` gives the same scores. `start_from` is a model whose
+    features are to be kept. `started` is the `time.perf_counter()` from which the budget counts.
+    """
+    started = started or time.perf_counter()
+    checked = load_spec(spec)
+    if learners is not None:
+        checked = checked.model_copy(update={"model": checked.model.model_copy(update={"learners": list(learners)})})
+    check_choices(checked)
+    try:
+        seconds, asked = None if budget is None else parse_seconds(budget), None if work is None else Work.parse(work)
+    except ValueError as error:
+        raise SpecError(str(error)) from None
+    if not 0 <= seed < 2**31:
+        raise SpecError(f"the seed must be from 0 to {2**31 - 1}, not {seed}")
+    if out is not None:
+        check_destination(out)
+    earlier = start_from if start_from is None or isinstance(start_from, Model) else load(start_from)
+    started += _compile()
+
+    step("Reading the tables")
+    sample = load_sample(checked, seed)
+    spent = time.perf_counter() - started
+    least = least_budget(spent, sample.database)
+    if seconds is not None and seconds < least and not asked:
+        raise SpecError(f"a budget of {seconds:g}s is too short for this data; give at least --budget {least:g}s")
+    planned = seconds or default_budget(sample.database)
+    clock = Budget(seconds or max(planned, 2 * least), started, is_binding=asked is None)
+    sizing = Sizing(planned, len(sample.y), int(min(sample.y.sum(), (1 - sample.y).sum())))
+
+    people = population(sample)
+    parts = make_split(sample, people, sizing, seed)
+    problem, proposal = make_problem(sample, people, parts, sizing, seed, earlier)
+
+    tournament = Tournament(problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model.refit), sizing.reserve)
+    tournament.prepare()
+    rows, features = min(len(tournament.folds[0].train), problem.most_rows), len(tournament.prepared[0].ranked)
+    bads = min(sizing.bads * len(tournament.folds[0].train) // len(sample.y), rows // 3)
+    shape = Shape(rows, bads, features, parts.is_out_of_time, sizing.pace(len(problem.candidates)))
+    tournament.run(portfolio(shape, checked.model.learners, monotone=bool(problem.monotone)), asked and asked.candidates)
+    weights = tournament.weigh()
+
+    done = Work(len(tournament.trials), asked.copies if asked else _affordable_copies(tournament, weights))
+    outcome = Outcome(sample, parts, proposal, tournament, weights, from_folds(tournament, weights), done, planned)
+    outcome = _refit(outcome, checked.model.refit)
+    model = finish(outcome)
+    if out is not None:
+        model.save(out)
+    return model
+
+
+def _compile() -> float:
+    """Load the kernels, and return the seconds that compiling them took, which the budget leaves out."""
+    before, began = compiling.seconds, time.perf_counter()
+    load_everything()
+    return time.perf_counter() - began if compiling.seconds > before else 0.0
+
+
+def _refits(parts: Split, cases: int, refit: bool | str) -> list[np.ndarray]:
+    """Forward folds never train on the latest cases, so their average would understate the model on the hold-out."""
+    is_measured_anew = parts.scheme == "forward" and len(parts.holdout) and refit != "folds"
+    return [*([parts.development] if is_measured_anew else []), *([np.arange(cases)] if refit is True else [])]
+
+
+def _affordable_copies(tournament: Tournament, weights: Weights) -> int:
+    """Time that is left goes to more seeds of the shipped members."""
+    once = tournament.refit_seconds([trial for trial, _ in chosen(tournament, weights)])
+    spare = tournament.budget.left - tournament.reserve - tournament.preparing - once
+    return int(np.clip(1 + spare // max(once / max(len(tournament.refits), 1), 0.01), 1, _MOST_COPIES))
+
+
+def _refit(outcome: Outcome, refit: bool | str) -> Outcome:
+    tournament = outcome.tournament
+    if not tournament.refits:
+        return outcome
+    if tournament.budget.left < tournament.preparing + tournament.reserve / 2:
+        return replace(outcome, is_cut_short=True)
+    try:
+        blends, dropped, is_whole = refitted(tournament, outcome.weights, outcome.work.copies)
+    except KeyboardInterrupt:
+        tournament.budget.is_interrupted = True
+        notice("Interrupted. Keeping the average of the folds' models; press Ctrl-C again to give up.")
+        return replace(outcome, is_cut_short=True)
+    is_measured_anew = len(blends) > (refit is True)
+    return replace(
+        outcome,
+        measured=blends[0] if is_measured_anew else outcome.measured,
+        refitted=blends[-1] if refit is True else None,
+        dropped=dropped,
+        is_cut_short=not is_whole,
+    )

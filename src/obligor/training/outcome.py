@@ -1,0 +1,56 @@
+"""What a fit arrived at, and the model that is made of it."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from obligor.cases.sample import Sample
+from obligor.features.proposal import Proposal
+from obligor.model.blend import Blend
+from obligor.search.blending import Weights
+from obligor.search.tournament import Tournament
+from obligor.validation.folds import Split
+
+
+@dataclass(frozen=True)
+class Work:
+    """An amount of work that does not depend on the clock."""
+
+    candidates: int
+    copies: int = 1
+    """How many seeds of each member are shipped."""
+
+    @classmethod
+    def parse(cls, text: int | str) -> "Work":
+        if not (match := re.fullmatch(r"([1-9]\d?)(?:x([1-9]))?", str(text))):
+            raise ValueError(f"{text!r} is not an amount of work; write 8 for eight candidates, or 8x2 for two seeds of each member")
+        return cls(int(match[1]), int(match[2] or 1))
+
+    def __str__(self) -> str:
+        return f"{self.candidates}x{self.copies}"
+
+
+@dataclass
+class Outcome:
+    sample: Sample
+    split: Split
+    proposal: Proposal
+    tournament: Tournament
+    weights: Weights
+    measured: Blend
+    """It has seen nothing of the hold-out."""
+    work: Work
+    planned_seconds: float
+    refitted: Blend | None = None
+    dropped: dict[str, str] | None = None
+    is_cut_short: bool = False
+
+    @property
+    def out_of_fold(self) -> np.ndarray:
+        """The blend's calibrated log-odds for the tournament's validation cases."""
+        return np.asarray(self.weights.scale @ np.stack([trial.log_odds for trial in self.tournament.finishers]) + self.weights.intercept)
+
+    def score(self, blend: Blend, cases: np.ndarray) -> np.ndarray:
+        store = self.tournament.problem.store
+        return blend.log_odds(store.matrix(blend.inputs, cases)) if len(cases) else np.empty(0)

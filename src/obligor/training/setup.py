@@ -1,0 +1,134 @@
+"""From the labelled cases to a problem that the search can work on."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import numpy as np
+
+from obligor.cases.entities import codes_of, duplicates, entities, together
+from obligor.cases.labels import moment_of
+from obligor.cases.sample import Sample
+from obligor.encoders.declared import declared_encoders
+from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.execution.progress import step
+from obligor.features.clock import length
+from obligor.features.declared import find_features
+from obligor.features.plan import Node
+from obligor.features.proposal import Proposal, chosen_families, propose
+from obligor.learners import LEARNERS
+from obligor.model.scorer import Model
+from obligor.search.problem import Problem, Store
+from obligor.search.selection import DEFAULT_STEPS, STEPS
+from obligor.spec import Spec
+from obligor.tables.table import micros
+from obligor.training.sizing import Sizing
+from obligor.validation.folds import Population, Split, periods, split
+from obligor.validation.metrics import METRICS, Outcomes
+
+
+def check_choices(spec: Spec) -> None:
+    """Check the names that only the upper floors know, before any data is read."""
+
+    def unknown(key: str, names: list[str] | None, known: dict[str, object]) -> Iterator[str]:
+        return (f"{key}: {name!r} is unknown; {did_you_mean(name, known)}" for name in names or [] if name not in known)
+
+    problems = [
+        *unknown("model.metric", [spec.model.metric], dict(METRICS)),
+        *unknown("model.learners", spec.model.learners, dict(LEARNERS)),
+        *unknown("features.select", spec.features.select, dict(STEPS)),
+    ]
+    learners = [LEARNERS[name] for name in spec.model.learners or LEARNERS if name in LEARNERS]
+    if spec.model.learners == []:
+        problems.append("model.learners: name at least one")
+    elif spec.model.monotone and learners and not any(learner.can_be_monotone for learner in learners):
+        problems.append("model.monotone: none of the chosen learners can keep a constraint; add lightgbm")
+    if problems:
+        raise SpecError(*problems)
+    chosen_families(spec)
+
+
+def population(sample: Sample) -> Population:
+    database, cases = sample.database, sample.database.spec.cases
+    group = codes_of([database.cases.columns[cases.group]]) if cases.group else None
+    people = Population(sample.y, together(entities(database), duplicates(database), *([] if group is None else [group])), group)
+    if (cutoffs := database.cutoffs) is not None:
+        people.cutoff, people.matures = micros(cutoffs), micros(cutoffs.dt.offset_by(cases.horizon or "0d"))
+    return people
+
+
+def make_split(sample: Sample, people: Population, sizing: Sizing, seed: int) -> Split:
+    rules = sample.database.spec.validation
+
+    def moment(day: date | None) -> int | None:
+        return None if day is None else int(micros(moment_of(str(day), sample.database, "validation"))[0])
+
+    if rules.stratify:
+        node = find_features([rules.stratify], propose(sample.engine, limit=1).known, "validation.stratify")[:1]
+        people.strata = np.nan_to_num(sample.engine.compute(node).values[0], nan=-np.inf)
+    return split(people, rules, folds=rules.folds or sizing.folds, seed=seed, dates=(moment(rules.holdout_from), moment(rules.holdout_until)))
+
+
+def outcomes_of(sample: Sample, bads: int) -> Outcomes:
+    cutoffs, declared = sample.database.cutoffs, sample.database.spec.validation.period
+    period = np.zeros(len(sample.y), np.int64) if cutoffs is None else micros(periods(cutoffs, bads, declared))
+    return Outcomes(sample.y, sample.weight, period)
+
+
+def make_problem(
+    sample: Sample, people: Population, parts: Split, sizing: Sizing, seed: int, earlier: Model | None
+) -> tuple[Problem, Proposal]:
+    spec, store = sample.database.spec, Store(sample.engine)
+    step("Proposing features")
+    proposal = propose(sample.engine, parts.development, limit=sizing.proposed)
+    nodes = proposal.nodes if earlier is None else _same_features(earlier, sample)
+    known = proposal.known | {node.name: node for node in nodes}
+    constrained = {node: way for pattern, way in spec.model.monotone.items() for node in find_features([pattern], known, "model.monotone")}
+    if labels := [node.name for node in constrained if node.is_label]:
+        raise SpecError(f"model.monotone: {labels[0]} holds categories; give them an order under `ordered`")
+    # A feature built on a constrained one could move the score the other way.
+    nodes = [n for n in nodes if n in constrained or not any(part in constrained for part in n.walk())]
+    if not nodes:
+        raise DataError("there are no features: no column varies besides the ids and the target; add columns or tables")
+    encoders = [each for each in declared_encoders(sample.database, proposal) if not any(n in constrained for n in each[1])]
+    step(f"Computing {len(nodes):,} features for {len(sample.y):,} cases")
+    store.add(nodes)
+    fit_weight = np.ones(len(sample.y)) if spec.cases.weight is None else sample.weight
+    if spec.model.half_life and people.cutoff is not None:
+        fit_weight = fit_weight * np.maximum(0.5 ** ((people.cutoff.max() - people.cutoff) / length(spec.model.half_life)), 1e-6)
+    problem = Problem(
+        spec=spec,
+        store=store,
+        people=people,
+        outcomes=outcomes_of(sample, sizing.bads),
+        fit_weight=fit_weight,
+        candidates=[node.name for node in nodes],
+        forced={node.name for node in (nodes if earlier else proposal.forced) if node.name in store.nodes},
+        families=[] if earlier else chosen_families(spec),
+        seed=seed,
+        most_rows=sizing.rows(len(nodes)),
+        most_features=sizing.kept,
+        steps=DEFAULT_STEPS if spec.features.select is None else spec.features.select,
+        histories=proposal.histories,
+        encoders=encoders,
+        monotone={node.name: way for node, way in constrained.items()},
+    )
+    return problem, proposal
+
+
+def _same_features(earlier: Model, sample: Sample) -> list[Node]:
+    """The earlier model's features, once it is sure that the new data can give them."""
+    for table, columns in earlier.plan.needed.items():
+        if table not in sample.database.tables:
+            raise DataError(f"the earlier model needs the table {table!r}; add it to the spec, or fit without --from")
+        now, then = sample.database.schema.tables[table], earlier.plan.types.tables[table]
+        for name in sorted(columns):
+            old, new = then.columns[name], now.columns.get(name)
+            if new is None or new.kind != old.kind or old.is_feature > new.is_feature or now.is_lookup != then.is_lookup:
+                raise DataError(
+                    f"table {table!r}, column {name!r}: the earlier model read it as a {old.kind}, but it is now "
+                    "absent, ignored or of another kind; restore it, or fit without --from"
+                )
+    # The columns that only an encoder reads (a group, a row model's rows) are not features in their own right.
+    used = {name for bag in earlier.blend.bags for name in bag.plain}
+    used |= {e.inputs[0] for bag in earlier.blend.bags for e in bag.encoders if len(e.inputs) == 1}
+    return [node for node in earlier.plan.features if node.name in used]

@@ -1,0 +1,58 @@
+"""How much work a budget affords. All of it follows from the data's shape, never from the clock, so runs can repeat."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from obligor.execution.threads import CORES
+from obligor.tables.database import Database
+
+
+@dataclass(frozen=True)
+class Sizing:
+    seconds: float
+    cases: int
+    bads: int
+    """Cases of the rarer class."""
+
+    @property
+    def _effort(self) -> float:
+        """The budget in seconds of two cores, less what start-up and the report take."""
+        return max(self.seconds - 4, 1) * (CORES / 2) ** 0.7
+
+    @property
+    def proposed(self) -> int:
+        """A feature costs time for every case, and few bads cannot tell many features apart."""
+        return int(np.clip(min(1.6e6 * self._effort / self.cases, 300 + 3 * self.bads), 100, 5000))
+
+    @property
+    def kept(self) -> int:
+        return int(np.clip(min(60 + self.bads / 3, 25 * np.sqrt(self._effort)), 60, 600))
+
+    def rows(self, features: int) -> int:
+        """Beyond some 20 goods for each bad, more of them add little."""
+        return int(max(min(1.3e5 * self._effort / (min(features, self.kept) + 25), 20 * self.bads + 10_000), 5000))
+
+    @property
+    def folds(self) -> int:
+        return 6 if self.bads < 150 else 4
+
+    def pace(self, features: int) -> float:
+        cells = min(self.cases, self.rows(features)) * (min(features, self.kept) + 25)
+        return float(np.clip(0.08 * np.sqrt(cells / 1.3e5 / self._effort), 0.025, 0.1))
+
+    @property
+    def reserve(self) -> float:
+        """Seconds for the measurements, the report and the saving."""
+        return 1.2 + 0.02 * self.seconds + self.cases / 250_000
+
+
+def default_budget(database: Database) -> float:
+    """About ten seconds for a thousand cases, two minutes for a hundred thousand, and at most an hour."""
+    cells = sum(table.height * len(table.columns) for table in database.tables.values())
+    return float(np.clip(round(0.35 * np.sqrt(database.cases.height) + cells / 2e6), 8, 3600))
+
+
+def least_budget(spent: float, database: Database) -> float:
+    """What the smallest sensible fit needs, given the seconds that starting and reading took."""
+    return float(np.ceil(1.3 * spent + 3 + database.cases.height / 30_000))
