@@ -30,7 +30,7 @@ def entity_columns(database: Database) -> list[str]:
     named = [[name] for name, column in cases.schema.columns.items() if column.is_feature and looks_like_id(name)]
     links = sorted((list(spec.tables[child].key) for child in spec.children(cases.name)), key=len)
     for columns in [[name for name in spec.cases.id if name != spec.cases.time and name in cases.columns], *links, *named]:
-        if columns and _is_personal(codes := codes_of([cases.columns[name] for name in columns])) and codes.max() >= 20:
+        if columns and set(columns) <= set(cases.columns) and _is_personal(codes := codes_of([cases.columns[name] for name in columns])) and codes.max() >= 20:
             return columns
     return []
 

@@ -29,7 +29,10 @@ class Sample:
     """How many cases were read, then how many each reason left out."""
     labels: Labels
     """For all cases read, also those left out."""
+    all_ids: pl.DataFrame
     all_cutoffs: pl.Series | None
+    usable: np.ndarray
+    """Where these cases stand among all that were read."""
     made: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @property
@@ -66,15 +69,15 @@ def _with_made_tables(database: Database, labelled: Database, y: np.ndarray) -> 
     return engine, made
 
 
-def load_cases(spec: Spec) -> Engine:
-    """Every case, labelled or not."""
+def load_cases(spec: Spec) -> tuple[Engine, dict[str, pl.DataFrame]]:
+    """Every case, labelled or not, and the tables that were made for them."""
     database = labelled = _read(spec)
     y = np.empty(0)
     if any(link.outcomes for link in spec.tables.values()):
         labels = read_labels(Engine(database).view)
         usable, _ = usable_cases(labels)
         labelled, y = database.with_cases(usable), labels.bad[usable]
-    return _with_made_tables(database, labelled, y)[0]
+    return _with_made_tables(database, labelled, y)
 
 
 def usable_cases(labels: Labels) -> tuple[np.ndarray, dict[str, int]]:
@@ -89,7 +92,7 @@ def usable_cases(labels: Labels) -> tuple[np.ndarray, dict[str, int]]:
 def load_sample(spec: Spec, seed: int = 0) -> Sample:
     database = _read(spec)
     labels = read_labels(Engine(database).view)
-    weight = _weights(database)
+    weight = case_weights(database)
     labels.left_out["zero weight"] = weight == 0
     if spec.cases.events and (share := spec.cases.events.negatives) < 1:
         labels.left_out["negatives sampled out"] = ~labels.bad & (np.random.default_rng(seed).random(len(weight)) >= share)
@@ -98,10 +101,10 @@ def load_sample(spec: Spec, seed: int = 0) -> Sample:
     labelled = database if len(usable) == len(weight) else database.with_cases(usable)
     y = labels.bad[usable].astype(np.int8)
     engine, made = _with_made_tables(labelled, labelled, y)
-    return Sample(engine, y, weight[usable], waterfall, labels, database.cutoffs, made)
+    return Sample(engine, y, weight[usable], waterfall, labels, database.ids, database.cutoffs, usable, made)
 
 
-def _weights(database: Database) -> np.ndarray:
+def case_weights(database: Database) -> np.ndarray:
     if (name := database.spec.cases.weight) is None:
         return np.ones(database.cases.height)
     column = database.cases.columns[name]

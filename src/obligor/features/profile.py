@@ -15,6 +15,7 @@ from obligor.features.values import WORD
 from obligor.spec import CASES, DAY, Duration
 from obligor.tables.database import Database
 from obligor.tables.roles import time_column
+from obligor.tables.typing import matches
 
 _SAMPLE_CASES = 20_000
 _SAMPLE_ROWS = 150_000
@@ -150,7 +151,7 @@ class Profile:
         values = column.counts[0]
         if column.field.holds != "number" or column.distinct < 50 or (values % 1).any():
             return False
-        is_kept = self.engine.database.schema.tables[column.field.table].columns[column.field.column].kind == "key"
+        is_kept = column.field.table == CASES and matches(column.field.column, self.engine.database.spec.cases.keep)
         is_serial = column.distinct == column.filled and values[-1] - values[0] < 1.5 * column.distinct
         return not is_kept and (is_serial or looks_like_id(column.field.column))
 

@@ -1,5 +1,6 @@
 """The fitted part of a model: encoders, and members that add up in log-odds."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from obligor.encoders.base import Lesson
 from obligor.encoders.groups import WithinGroup
 from obligor.execution.folders import Attachment
 from obligor.features.engine import Matrix
+from obligor.features.plan import Node
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Fitted
 
@@ -87,6 +89,23 @@ class Blend(BaseModel):
 
     def log_odds(self, matrix: Matrix) -> np.ndarray:
         return sum((bag.log_odds(matrix) for bag in self.bags), np.full(matrix.values.shape[1], self.intercept))
+
+    def contributions(self, matrix: Matrix) -> dict[str, np.ndarray]:
+        """By feature. What an encoder makes of one feature counts as that feature."""
+        parts: dict[str, np.ndarray] = {}
+        for bag in self.bags:
+            origins = {name: e.inputs[0] for e in bag.encoders if len(e.inputs) == 1 for name in e.outputs}
+            for column, part in zip(bag.columns, bag.contributions(matrix), strict=True):
+                name = origins.get(column, column)
+                parts[name] = parts.get(name, 0) + part
+        return parts
+
+    def describe(self, name: str, nodes: Mapping[str, Node]) -> str:
+        """A feature or an encoder's output in words."""
+        if name in nodes:
+            return nodes[name].description
+        encoder = next(encoder for bag in self.bags for encoder in bag.encoders if name in encoder.outputs)
+        return encoder.outputs[name].replace("{}", nodes[encoder.inputs[0]].description, 1)
 
     def rescaled(self, slope: float, intercept: float) -> "Blend":
         def scaled(bag: Bag) -> Bag:

@@ -17,11 +17,11 @@ from obligor.errors import DataError, did_you_mean
 from obligor.execution.folders import Attachment
 from obligor.features.checks import Freshness, check_freshness, measure_freshness
 from obligor.features.engine import Engine, needed_columns
-from obligor.features.plan import Node
+from obligor.features.plan import Node, Source
 from obligor.features.program import Program
 from obligor.spec import CASES, Spec
 from obligor.tables.database import read_by_sql, read_tables
-from obligor.tables.schema import Schema
+from obligor.tables.schema import Column, Schema
 
 Sources = Mapping[str, Any]
 
@@ -49,6 +49,14 @@ class FeaturePlan(BaseModel):
     def needed(self) -> dict[str, set[str]]:
         return needed_columns(self.features, self.spec, self.types)
 
+    def with_column(self, name: str, column: Column) -> "FeaturePlan":
+        """The same plan, able to read a column of the cases that the training data did not have."""
+        types = self.types.model_copy(deep=True)
+        types.tables[CASES].columns.setdefault(name, column)
+        if types.tables[CASES].columns[name].kind != column.kind:
+            raise DataError(f"column {name!r} was a {types.tables[CASES].columns[name].kind} at fit, not a {column.kind}")
+        return FeaturePlan(spec=self.spec, types=types, features=self.features, freshness=self.freshness, made=self.made)
+
     def open(
         self,
         cases: Any,
@@ -57,14 +65,16 @@ class FeaturePlan(BaseModel):
         cutoff: str | None = None,
         allow_stale: Collection[str] = (),
         with_labels: bool = False,
-        also: Collection[str] = (),
+        also: Collection[Source] = (),
     ) -> Engine:
-        """Read new cases, and the tables that their features need. `also` names further columns of the cases."""
+        """Read new cases, and the tables that their features need. `also` names further columns to read."""
         sources = self._sources(tables or {}, allow_stale)
         sources[CASES] = self._coming_cases(sources, cutoff) if cases is None else _as_source(cases)
         needed = self._labelling() if with_labels else {}
         needed = {name: self.needed.get(name, set()) | needed.get(name, set()) for name in self.needed | needed}
-        needed[CASES].update(also)
+        for table, column in also:
+            needed |= {step: set() for step in self.spec.path(table) if step not in needed}
+            needed[table].add(column)
         engine = Engine(read_tables(self.spec, self.types, needed, sources))
         unchecked = {*allow_stale, *self.made}
         check_freshness(engine.view, {name: usual for name, usual in self.freshness.items() if name not in unchecked})
@@ -87,7 +97,7 @@ class FeaturePlan(BaseModel):
         cases = self.spec.cases
         block = cases.label or cases.events
         needed = {name: set(read_by_sql(self.spec, name, only_labels=True)) for name in [CASES, *([block.table] if block else [])]}
-        needed[CASES].update([cases.target] if cases.target and not block else [])
+        needed[CASES].update(name for name in (None if block else cases.target, cases.weight) if name)
         return needed
 
     def _fresh_outcomes(self, name: str, sources: Sources) -> pl.DataFrame:

@@ -18,11 +18,12 @@ from obligor.execution.progress import step
 from obligor.features.engine import Engine, Matrix
 from obligor.model.blend import Blend
 from obligor.model.plan import FeaturePlan, Sources
+from obligor.validation.calibration import grade_of
 from obligor.validation.metrics import sigmoid
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-DOCUMENTS = ("report.html", "report.xlsx", "cases.parquet")
+DOCUMENTS = ("report.html", "report.xlsx")
 _CELLS_AT_ONCE = 50_000_000
 
 
@@ -32,6 +33,8 @@ class Manifest(BaseModel):
     holds_training_rows: bool
     threshold: float
     """The probability from which to decline."""
+    grades: list[float]
+    """The probabilities at which each grade after A begins."""
     summary: dict[str, Any]
     """What the fit measured, and how to repeat it. Scores do not depend on this."""
     plan: FeaturePlan
@@ -46,6 +49,8 @@ class Model:
         self.plan, self.blend = manifest.plan, manifest.blend
         self.documents = documents or {}
         """Files for people, such as the report, by name."""
+        self.training_cases: pl.DataFrame | None = None
+        """Straight after a fit: each case's sample, fold, label and score. It is not saved with the model."""
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -72,7 +77,7 @@ class Model:
         """Score cases: one row each, in their order, with the id columns and `probability`.
 
         `cases` and the values of `tables` are paths or frames; tables left out are read from where the spec had them.
-        `decisions` adds approve or decline at the model's threshold. `peers` are cases to take statistics within
+        `decisions` adds the grade, and approve or decline at the model's threshold. `peers` are cases to take statistics within
         groups from. A model built from an event log makes its own cases, at `cutoff` or else for the coming period.
         `top` keeps that many of the highest scores for each value of `top_per` (default: the first id column).
         """
@@ -82,7 +87,8 @@ class Model:
         probability = sigmoid(self.log_odds(engine, blend))
         scores = engine.database.ids.with_columns(probability=probability)
         if decisions:
-            scores = scores.with_columns(decision=np.where(probability >= self.manifest.threshold, "decline", "approve"))
+            decision = np.where(probability >= self.manifest.threshold, "decline", "approve")
+            scores = scores.with_columns(grade=grade_of(probability, self.manifest.grades), decision=decision)
         return scores if top is None else _top(scores, top, top_per or scores.columns[0])
 
     def log_odds(self, engine: Engine, blend: Blend | None = None) -> np.ndarray:
@@ -167,4 +173,4 @@ def load(path: str | os.PathLike[str]) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         raise ModelError(f"{folder / MANIFEST} cannot be read at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    return Model(manifest, {name: (folder / name).read_bytes() for name in DOCUMENTS[:1] if (folder / name).is_file()})
+    return Model(manifest, {name: (folder / name).read_bytes() for name in DOCUMENTS if (folder / name).is_file()})

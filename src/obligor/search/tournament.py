@@ -33,6 +33,8 @@ class Tournament:
     """Seconds to leave for what follows the refits."""
     prepared: list[Prepared] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
+    was_hurried: bool = False
+    """Whether the clock cut short something that was kept, so that the run cannot be repeated exactly."""
 
     def __post_init__(self) -> None:
         self.folds = sorted(self.folds, key=lambda fold: -len(fold.train))
@@ -132,6 +134,7 @@ class Tournament:
                 trial.scores.append(scores)
             if self.trials and is_late():
                 return None
+            self.was_hurried |= is_late()
             outcomes = self.outcomes[np.arange(len(trial.log_odds))]
             trial.merit = self.problem.metric(outcomes, trial.log_odds)
             if len(trial.fits) == len(self.folds):

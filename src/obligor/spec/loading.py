@@ -45,8 +45,8 @@ def place(name: str) -> str:
     return f"[{CASES}]" if name == CASES else f"[tables.{name}]"
 
 
-def load_spec(spec: SpecLike) -> Spec:
-    """Check a spec given as a TOML path, a mapping or an object, and make its paths absolute."""
+def load_spec(spec: SpecLike, *, cases: Any = None) -> Spec:
+    """Check a spec given as a TOML path, a mapping or an object, and make its paths absolute. `cases` replaces its source."""
     folder = Path.cwd()
     if isinstance(spec, str | os.PathLike):
         folder, spec = Path(spec).absolute().parent, _read_toml(Path(spec))
@@ -54,6 +54,8 @@ def load_spec(spec: SpecLike) -> Spec:
         checked = Spec.model_validate(spec)
     except ValidationError as error:
         raise SpecError(*_explain(error)) from None
+    if cases is not None:
+        checked = checked.model_copy(update={"cases": checked.cases.model_copy(update={"source": cases, "events": None})})
     if problems := [*_case_problems(checked), *_link_problems(checked), *_time_problems(checked)]:
         raise SpecError(*problems)
     tables = {name: _anchor(table, folder) for name, table in checked.tables.items()}

@@ -117,9 +117,10 @@ def read_by_sql(spec: Spec, name: str, *, only_labels: bool = False) -> list[str
 def _infer(spec: Spec, name: str, raw: Raw) -> Table:
     block, role = spec.blocks[name], roles(spec, name)
     typist, table = Typist(name, block, raw), Table(name, TableSchema(columns={}), {}, raw.frame.height, block.derive)
-    used = {*role.structure, *role.keys, *role.labelling, *read_by_sql(spec, name), *role.mentioned.get("segments", [])}
+    used = {*role.structure, *role.keys, *role.labelling, *read_by_sql(spec, name)}
+    reported = [*spec.cases.segments, *spec.cases.protected]
     for column in raw.frame:
-        if column.name not in used and matches(column.name, block.ignore):
+        if column.name not in used and matches(column.name, block.ignore) and not matches(column.name, reported):
             continue
         if name == CASES and column.name == spec.cases.target:
             declared = Column(kind="category")

@@ -63,6 +63,8 @@ def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing:
     """Read a column as datetimes, zoned only if it carries a zone. A declared `spelling` is tried first."""
     if column.dtype.is_temporal() and column.dtype != pl.Time and column.dtype != pl.Duration:
         return column.dt.cast_time_unit("us") if column.dtype == pl.Datetime else column.cast(pl.Datetime("us"))
+    if column.dtype == pl.String and spelling is None and (times := _plain_iso(column)) is not None:
+        return times
     distinct = column.unique()
     if len(distinct) < len(column) / 2:
         try:
@@ -71,6 +73,15 @@ def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing:
         except DataError:
             pass  # The whole column is read below, so that the message has the true row.
     return _parse_text(without_blanks(column, missing), where, spelling)
+
+
+def _plain_iso(text: pl.Series) -> pl.Series | None:
+    """The quick way, for a column that is wholly in one ISO spelling."""
+    if match := re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(\.\d+)?)?", text.first(ignore_nulls=True) or ""):
+        times = _strptime(text, f"%Y-%m-%d{match[1]}%H:%M:%S%.f" if match[1] else "%Y-%m-%d")
+        if times.null_count() == text.null_count() and times.min().year >= 1000:  # type: ignore[union-attr]
+            return times
+    return None
 
 
 def _parse_text(text: pl.Series, where: str, spelling: str | None) -> pl.Series:
@@ -119,7 +130,7 @@ def _add_clock(days: pl.Series, text: pl.Series, where: str) -> pl.Series:
     clock, half, zone = text.str.extract_groups(_CLOCK).struct.unnest()
     parts = clock.str.replace(",", ".").str.split_exact(":", 2).struct.unnest().cast(pl.Float64).fill_null(0)
     hour, minute, second = parts
-    hour = (hour % 12 + 12 * (half.str.to_lowercase() == "pm")).fill_null(hour)
+    hour = (hour % 12 + 12 * (half.str.to_lowercase() == "pm").cast(pl.Float64)).fill_null(hour)
     seconds = (hour * 3600 + minute * 60 + second).set((hour > 24) | (minute > 59) | (second >= 61), None)
     if is_zoned := zone.count() > 0:
         refuse_unread(text, zone, where, "a time with a zone, as others in the column are", "give all or none a zone")

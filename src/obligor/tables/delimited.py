@@ -135,14 +135,14 @@ def _parse(
         missing_columns="insert",
     )
     # A column with no name is a saved row index or a stray separator.
-    return _without_footer(drop_empty_rows(frame.select(_exactly(named)))).select(_exactly(list(filter(wanted, named))))
+    return _without_footer(_without_empty_rows(frame.select(_exactly(named)))).select(_exactly(list(filter(wanted, named))))
 
 
 def _exactly(names: list[str]) -> pl.Expr:
     return pl.selectors.by_name(names).as_expr()
 
 
-def drop_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     if any(column.dtype != pl.String and not column.null_count() for column in frame) or not frame.width:
         return frame
     first = frame.to_series()

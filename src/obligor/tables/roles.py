@@ -43,7 +43,7 @@ def roles(spec: Spec, name: str) -> Roles:
         keys = [*cases.id, *links, *cases.entity, *_given(cases.group)]
         labelling = [*_given(cases.target, cases.weight), *cases.protected]
         mentioned |= {"id": cases.id, "time": dates, "entity": cases.entity, "group": _given(cases.group)}
-        mentioned |= {"weight": _given(cases.weight), "keep": cases.keep, "segments": cases.segments}
+        mentioned |= {"weight": _given(cases.weight), "keep": cases.keep}
         mentioned["target"] = [] if cases.label or cases.events else _given(cases.target)
         return Roles(keys, dates, [*cases.id, *links, *dates], labelling, mentioned)
     table = spec.tables[name]

@@ -11,7 +11,7 @@ import polars as pl
 
 from obligor.errors import DataError, did_you_mean
 from obligor.spec.blocks import Reading
-from obligor.tables.delimited import OPENERS, drop_empty_rows, read_delimited
+from obligor.tables.delimited import OPENERS, read_delimited
 
 _PARQUET = (".parquet", ".pq")
 _ARROW = (".arrow", ".feather", ".ipc")
@@ -56,7 +56,7 @@ def read_source(
 ) -> Raw:
     """Read the `wanted` columns (default: all). In text files, the `as_text` ones keep their spelling."""
     if not isinstance(source, str | Path):
-        return Raw(drop_empty_rows(_from_frame(source)))
+        return Raw(_from_frame(source))
     keep = None if wanted is None else set(map(fold, wanted))
     files = files_of(str(source))
     shards = [_read_file(file, Path(source), reading, keep, set(map(fold, as_text))) for file in files]

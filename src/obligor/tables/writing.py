@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
@@ -22,7 +23,7 @@ def _write_text(frame: pl.DataFrame, path: Path, separator: str = ",", suffix: s
         safe.rename(dict(zip(frame.columns, names, strict=True))).write_csv(file, separator=separator)
 
 
-def write_workbook(sheets: dict[str, pl.DataFrame], path: Path) -> None:
+def write_workbook(sheets: dict[str, pl.DataFrame], path: Path | BinaryIO) -> None:
     import xlsxwriter
 
     options = {"strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True}

@@ -7,20 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from obligor.audit import audit
 from obligor.cases.sample import load_sample
 from obligor.errors import SpecError
 from obligor.execution.budget import Budget
 from obligor.execution.progress import notice, step
 from obligor.features.kernels import compiling
 from obligor.features.statistics import load_everything
-from obligor.model.scorer import Model, check_destination, load
+from obligor.model.scorer import Model, check_destination
 from obligor.search.assembly import chosen, from_folds, refitted
 from obligor.search.blending import Weights
 from obligor.search.portfolio import Shape, portfolio
 from obligor.search.tournament import Tournament
 from obligor.spec import SpecLike, load_spec
 from obligor.spec.duration import parse_seconds
-from obligor.training.outcome import Outcome, Work, finish
+from obligor.training.evaluation import ModelLike, as_model, reported_columns
+from obligor.training.finishing import finish
+from obligor.training.outcome import Outcome, Work
 from obligor.training.setup import check_choices, make_problem, make_split, population
 from obligor.training.sizing import Sizing, default_budget, least_budget
 from obligor.validation.folds import Split
@@ -36,7 +39,7 @@ def fit(
     seed: int = 0,
     learners: Sequence[str] | None = None,
     work: int | str | None = None,
-    start_from: Model | str | os.PathLike[str] | None = None,
+    start_from: ModelLike | None = None,
     started: float | None = None,
 ) -> Model:
     """Fit a model from a spec, and save it to the folder `out` if that is given.
@@ -58,7 +61,7 @@ def fit(
         raise SpecError(f"the seed must be from 0 to {2**31 - 1}, not {seed}")
     if out is not None:
         check_destination(out)
-    earlier = start_from if start_from is None or isinstance(start_from, Model) else load(start_from)
+    earlier = None if start_from is None else as_model(start_from)
     started += _compile()
 
     step("Reading the tables")
@@ -73,6 +76,10 @@ def fit(
 
     people = population(sample)
     parts = make_split(sample, people, sizing, seed)
+    reported_columns(sample.database)
+    step("Auditing")
+    findings = audit(sample)
+    findings.raise_if_stopped()
     problem, proposal = make_problem(sample, people, parts, sizing, seed, earlier)
 
     tournament = Tournament(problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model.refit), sizing.reserve)
@@ -86,7 +93,7 @@ def fit(
     done = Work(len(tournament.trials), asked.copies if asked else _affordable_copies(tournament, weights))
     outcome = Outcome(sample, parts, proposal, tournament, weights, from_folds(tournament, weights), done, planned)
     outcome = _refit(outcome, checked.model.refit)
-    model = finish(outcome)
+    model = finish(outcome, findings)
     if out is not None:
         model.save(out)
     return model

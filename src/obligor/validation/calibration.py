@@ -1,9 +1,11 @@
-"""Straight-line calibration in log-odds, and thresholds."""
+"""Straight-line calibration in log-odds, thresholds and grades."""
 
 import numpy as np
 
 from obligor.spec.settings import Decision
 from obligor.validation.metrics import by_score, logit, sigmoid
+
+_GRADES = 8
 
 
 def logistic_line(y: np.ndarray, log_odds: np.ndarray, weight: np.ndarray, *, pull: float = 0.0) -> tuple[float, float]:
@@ -48,3 +50,14 @@ def choose_threshold(rule: Decision, y: np.ndarray, probability: np.ndarray, wei
         saved = np.cumsum(bads * rule.loss_per_bad - goods * rule.gain_per_good)
         return float(scores[saved.argmax()]) if saved.max() > 0 else 1.0, "minimises cost"
     return youden(y, probability, weight)[0], "maximises Youden's J"
+
+
+def grade_edges(probability: np.ndarray) -> list[float]:
+    """Probabilities that part the grades: evenly spaced in log-odds over the bulk of the cases, to two digits."""
+    low, high = np.quantile(probability, [0.06, 0.96]).clip(1e-6, 1 - 1e-6)
+    edges = sigmoid(np.linspace(logit(low), logit(high), _GRADES - 1))
+    return sorted({float(f"{edge:.2g}") for edge in edges} - {1.0})
+
+
+def grade_of(probability: np.ndarray, edges: list[float]) -> np.ndarray:
+    return np.array(list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"))[np.searchsorted(edges, probability, "right")]

@@ -1,0 +1,171 @@
+"""The commands and their options."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import obligor
+from obligor.cli import STARTED
+from obligor.cli.display import show_audit, show_results, working
+from obligor.errors import AuditStop, SpecError
+
+app = typer.Typer(
+    help="From a lender's raw, time-stamped tables to a validated, explainable risk model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+SpecFile = Annotated[Path, Argument(metavar="SPEC", help="The spec, a TOML file.")]
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
+OutFile = Annotated[Path, Option(metavar="FILE", help="Where to write. Its ending gives the format.")]
+Tables = Annotated[list[str] | None, Option("--table", metavar="NAME=SOURCE", help="Read a table from here. May be repeated.")]
+Seed = Annotated[int, Option(min=0, help="The seed of everything random.")]
+
+
+def _sources(pairs: list[str] | None) -> dict[str, str]:
+    if odd := [pair for pair in pairs or [] if "=" not in pair]:
+        raise SpecError(f"--table {odd[0]}: write it as NAME=SOURCE")
+    return dict(pair.split("=", 1) for pair in pairs or [])
+
+
+def _version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"obligor {version('obligor')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(_: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False) -> None:
+    pass
+
+
+@app.command()
+def audit(
+    spec: SpecFile,
+    cases: Annotated[str | None, Option(metavar="FILE", help="Cases to be scored, to compare with the training cases.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Look for leaks. The exit status is 3 if a finding would stop a fit."""
+    with working():
+        found = obligor.audit_spec(spec, cases)
+    print(found.to_json()) if as_json else show_audit(found)
+    raise typer.Exit(AuditStop.exit_status if found.stops else 0)
+
+
+@app.command()
+def features(
+    spec: Annotated[Path, Argument(metavar="SPEC|MODEL", help="A spec, or a model's folder.")],
+    out: OutFile,
+    cases: Annotated[str | None, Option(metavar="FILE", help="With a model: the cases.")] = None,
+    table: Tables = None,
+    describe: Annotated[Path | None, Option(metavar="FILE", help="Also write each feature's description here.")] = None,
+) -> None:
+    """Write the features that a spec proposes, or those that a model reads."""
+    with working():
+        from obligor.tables.writing import writer_for
+        from obligor.training.features import described_features
+
+        write, write_descriptions = writer_for(out), describe and writer_for(describe)
+        frame, descriptions = described_features(spec, cases, _sources(table))
+        write(frame)
+        if write_descriptions:
+            write_descriptions(descriptions)
+    print(f"Wrote {descriptions.height:,} features for {frame.height:,} cases to {out}")
+
+
+@app.command()
+def fit(
+    spec: SpecFile,
+    out: Annotated[Path, Option(metavar="MODEL", help="The folder for the model and its report.")],
+    budget: Annotated[str | None, Option(metavar="TIME", help="Time for the whole command, such as 120s. Default: by the data.")] = None,
+    seed: Seed = 0,
+    learners: Annotated[str | None, Option(metavar="NAMES", help="Only these learners, such as lightgbm,logistic.")] = None,
+    work: Annotated[str | None, Option(metavar="N", help="Try this many candidates whatever the time, so that the run repeats exactly.")] = None,
+    start_from: Annotated[Path | None, Option("--from", metavar="MODEL", help="Retrain on this model's features.")] = None,
+    recalibrate: Annotated[bool, Option("--recalibrate", help="With --from: keep its members too, and only recalibrate.")] = False,
+    export_cases: Annotated[Path | None, Option(metavar="FILE", help="Write each case's sample, fold, label and score here.")] = None,
+) -> None:
+    """Audit the data, fit a model, and write its report."""
+    with working():
+        from obligor.tables.writing import replacing, writer_for
+
+        write_cases = export_cases and writer_for(export_cases)
+        if recalibrate and (start_from is None or export_cases):
+            raise SpecError("--recalibrate needs --from MODEL, and has no folds for --export-cases")
+        if recalibrate and start_from:
+            model = obligor.recalibrate(start_from, spec, out)
+        else:
+            names = None if learners is None else learners.lower().replace(",", " ").split()
+            model = obligor.fit(spec, out, budget=budget, seed=seed, learners=names, work=work, start_from=start_from, started=STARTED)
+        if export_cases and write_cases and model.training_cases is not None:
+            write_cases(model.training_cases)
+            with replacing(export_cases.with_name(f"{export_cases.name}.inputs.json")) as draft:
+                draft.write_text(json.dumps(model.summary["inputs"], indent=1))
+    show_results(model.summary)
+    print(f"Saved the model, with {len(model.features):,} features, to {out}. Its report is {out / 'report.html'}")
+
+
+@app.command()
+def predict(
+    model: ModelFolder,
+    out: OutFile,
+    cases: Annotated[str | None, Option(metavar="FILE", help="The cases. A model built from an event log can make its own.")] = None,
+    table: Tables = None,
+    decisions: Annotated[bool, Option("--decisions", help="Add each case's grade, and approve or decline.")] = False,
+    peers: Annotated[str | None, Option(metavar="FILE", help="Take statistics within groups from these cases.")] = None,
+    cutoff: Annotated[str | None, Option(metavar="DATE", help="Without --cases: score this cutoff. Default: the coming one.")] = None,
+    top: Annotated[int | None, Option(metavar="K", min=1, help="Keep only each customer's K highest scores.")] = None,
+    top_per: Annotated[str | None, Option(metavar="COLUMN", help="With --top: the customer. Default: the first id column.")] = None,
+    allow_stale: Annotated[list[str] | None, Option(metavar="NAME", help="Accept this table though it ends long before the cutoffs.")] = None,
+) -> None:
+    """Score cases from their raw tables."""
+    with working():
+        from obligor.tables.writing import writer_for
+
+        write = writer_for(out)
+        scores = obligor.load(model).predict(
+            cases, _sources(table), decisions=decisions, peers=peers, cutoff=cutoff, top=top, top_per=top_per, allow_stale=allow_stale or ()
+        )
+        write(scores)
+    print(f"Wrote {scores.height:,} scores to {out}")
+
+
+@app.command()
+def evaluate(
+    model: ModelFolder,
+    cases: Annotated[str, Option(metavar="FILE", help="Cases with their outcomes.")],
+    table: Tables = None,
+    against: Annotated[str | None, Option(metavar="COLUMN|MODEL", help="The champion: a score column of the cases, or a model.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the report here, as .html, .xlsx or .json.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print all results as JSON.")] = False,
+) -> None:
+    """Judge a model on labelled cases, alone or against a champion."""
+    with working():
+        report = obligor.evaluate(model, cases, _sources(table), against=against)
+        if out:
+            report.save(out)
+    print(report.to_json()) if as_json else show_results(report.summary)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where to put the tables, the model and the scores.")] = Path("obligor-demo"),
+    applications: Annotated[int, Option(min=1000, help="How many to simulate.")] = 20_000,
+    budget: Annotated[str, Option(metavar="TIME", help="Time for the fit.")] = "30s",
+    seed: Seed = 0,
+) -> None:
+    """Simulate a lender, fit a model, and score its newest applications."""
+    with working():
+        from obligor.demo.tour import run_demo
+
+        tour = run_demo(out, applications, budget, seed)
+    show_results(tour.model.summary)
+    print(f"On the new simulated applications: AUROC {tour.auroc:.3f}, where the true probabilities reach {tour.best_possible:.3f}")
+    print(f"Open {out / 'model' / 'report.html'}. The spec is {out / 'spec.toml'}, and the scores are in {out / 'scores.csv'}")

@@ -1,0 +1,80 @@
+"""What the terminal shows. Progress and errors go to standard error, results to standard output."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from obligor.errors import ObligorError
+
+_INTERRUPTED = 130
+
+
+class _Steps(logging.Handler):
+    """On a terminal, one line that updates. Elsewhere, a line for each step."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self.progress, self.task = progress, progress.add_task("Starting")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno > logging.INFO or self.progress.disable:
+            self.progress.console.out(record.getMessage(), highlight=False)
+        else:
+            self.progress.update(self.task, description=record.getMessage())
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Show progress, and turn the product's own errors into a message and an exit status."""
+    console, log = Console(stderr=True), logging.getLogger("obligor")
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    handler = _Steps(progress)
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with progress.live if console.is_terminal else nullcontext():
+            yield
+    except ObligorError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(error.exit_status) from None
+    except KeyboardInterrupt:
+        print("Interrupted. Nothing was written.", file=sys.stderr)
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:
+        log.removeHandler(handler)
+
+
+def show_results(summary: dict[str, Any]) -> None:
+    from obligor.report.page import figure
+
+    h = summary["headline"]
+    print(f"On {summary['sample']} ({h['cases']:,} cases, {h['bads']:,} bad):")
+    print(f"  AUROC {figure(h['auroc'])} (95% interval {figure(h['auroc_low'])} to {figure(h['auroc_high'])})")
+    print(f"  Gini {figure(h['gini'])}   KS {figure(h['ks'])}   log loss {figure(h['log_loss'])}")
+    if lead := summary.get("comparison"):
+        print(f"  Lead over {summary['champion']}: {figure(lead['lead'])} AUROC (paired p = {figure(lead['p_value'])})")
+    if members := [f"{row['model']} {row['weight']:.0%}" for row in summary.get("leaderboard", [])[1:] if row["weight"]]:
+        print(f"Blend, from {summary['folds']} folds ({summary['scheme']}): {', '.join(members)}")
+    for reason, count in list(summary["waterfall"].items())[1:]:
+        print(f"Left out: {count:,} ({reason})")
+    for finding in summary.get("findings", []):
+        if finding["severity"] == "suspect":
+            print(f"Suspect: {finding['table']}.{finding['column']}: {finding['evidence']}")
+    for note in summary["notes"]:
+        print(f"Note: {note}")
+
+
+def show_audit(audit: Any) -> None:
+    for finding in audit.findings:
+        print(f"{finding.severity:8}{finding.table}.{finding.column} ({finding.kind})\n{'':8}{finding.evidence}\n{'':8}{finding.remedy}")
+    if not audit.findings:
+        print("The audit found nothing.")
+    if audit.stops:
+        print(f"\nA fit would stop. To go on, paste into the spec:\n\n{audit.lines_to_paste()}")

@@ -1,0 +1,1 @@
+"""A simulated lender, for the demo, the tests and the benchmarks."""

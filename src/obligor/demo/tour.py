@@ -1,0 +1,35 @@
+"""The demo: simulate a lender, fit a model, and score its newest applications."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from obligor.demo.lender import SPEC, simulate
+from obligor.errors import DataError
+from obligor.execution.progress import step
+from obligor.model.scorer import Model
+from obligor.tables.writing import writer_for
+from obligor.training.fit import fit
+from obligor.validation.metrics import auroc
+
+
+@dataclass
+class Tour:
+    model: Model
+    auroc: float
+    """On the new applications."""
+    best_possible: float
+    """The AUROC of the true probabilities on them."""
+
+
+def run_demo(folder: Path, applications: int, budget: str, seed: int) -> Tour:
+    spec = folder / "spec.toml"
+    is_ours = spec.is_file() and spec.read_bytes().startswith(SPEC.splitlines()[0].encode())
+    if folder.exists() and not is_ours and (folder.is_file() or any(folder.iterdir())):
+        raise DataError(f"{folder} already holds other files; choose a new or empty folder with --out")
+    step("Simulating a lender")
+    lender = simulate(applications, seed)
+    model = fit(lender.write(folder, ending="csv"), folder / "model", budget=budget, seed=seed)
+    scores = model.predict(folder / "new_applications.csv", decisions=True)
+    writer_for(folder / "scores.csv")(scores)
+    y = lender.applications["defaulted"].to_numpy()[-len(scores) :]
+    return Tour(model, auroc(y, scores["probability"].to_numpy()), auroc(y, lender.true_probability[-len(scores) :]))
