@@ -96,15 +96,23 @@ class Evidence:
     def readings(self) -> list[Reading]:
         nodes: list[Node] = [column.field for column in self.profile.columns if column.varies]
         for history in self.histories:
-            summaries = [(tier, node) for tier, node in aggregates(history) if tier <= 2 and self._is_cheap(node, history)]
+            summaries = [
+                (tier, node) for tier, node in aggregates(history) if tier <= 2 and self._is_cheap(node, history)
+            ]
             nodes += unique(node for _, node in sorted(summaries, key=lambda each: each[0]))[:_MOST_READINGS]
         matrix = self.engine.compute(nodes, self.cases)
         return [self._reading(node, values) for node, values in zip(nodes, matrix.values, strict=True)]
 
     def _is_cheap(self, node: Node, history: HistoryProfile) -> bool:
         assert isinstance(node, Aggregate)
-        rereads = node.stat in ("mode", "distinct") or (node.of is not None and depends_on_case(node.of, self.database.schema))
-        return node.window == history.whole and not obstacle(node, self.database) and not (rereads and history.mean_rows > 500)
+        rereads = node.stat in ("mode", "distinct") or (
+            node.of is not None and depends_on_case(node.of, self.database.schema)
+        )
+        return (
+            node.window == history.whole
+            and not obstacle(node, self.database)
+            and not (rereads and history.mean_rows > 500)
+        )
 
     def _reading(self, node: Node, values: np.ndarray) -> Reading:
         table, column = node.sources[0]
@@ -119,7 +127,10 @@ class Evidence:
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
-    """Centred ranks of unit length, so that a product of two is their rank correlation. Missing values sit in the middle."""
+    """Centred ranks of unit length, so that a product of two is their rank correlation.
+
+    Missing values sit in the middle.
+    """
     bins = bin_numbers(values)
     counts = np.bincount(bins)[1:]
     centred = np.append(0, np.cumsum(counts) - counts / 2 - counts.sum() / 2)[bins]

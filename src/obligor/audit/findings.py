@@ -41,11 +41,21 @@ class Audit:
             block = self.spec.blocks[table]
             doubted = [f.column for f in self.findings if f.table == table and f.severity != "note"]
             stopped = [finding.column for finding in self.stops if finding.table == table]
-            ignore, trust = (json.dumps(list(dict.fromkeys(names)), ensure_ascii=False) for names in ([*block.ignore, *doubted], [*block.trust, *stopped]))
-            blocks.append(f"# In {place(table)}:\nignore = {ignore}\n# or, only for columns that you vouch were known at the cutoff:\n# trust = {trust}")
+            ignore, trust = (
+                json.dumps(list(dict.fromkeys(names)), ensure_ascii=False)
+                for names in ([*block.ignore, *doubted], [*block.trust, *stopped])
+            )
+            blocks.append(
+                f"# In {place(table)}:\nignore = {ignore}\n# or, "
+                f"only for columns that you vouch were known at the cutoff:\n# trust = {trust}"
+            )
         return "\n\n".join(blocks)
 
     def raise_if_stopped(self) -> None:
         if self.stops:
-            listed = "".join(f"\n  - {f.severity}: {f.table}.{f.column}: {f.evidence}" for f in self.findings if f.severity != "note")
-            raise AuditStop(f"the audit found columns that seem to know the outcome:{listed}\n\n{self.lines_to_paste()}")
+            listed = "".join(
+                f"\n  - {f.severity}: {f.table}.{f.column}: {f.evidence}" for f in self.findings if f.severity != "note"
+            )
+            raise AuditStop(
+                f"the audit found columns that seem to know the outcome:{listed}\n\n{self.lines_to_paste()}"
+            )

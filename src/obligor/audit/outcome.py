@@ -22,13 +22,18 @@ REMEDY = "If it was written after the decision, list it under `ignore`. If it wa
 def _finding(evidence: Evidence, reading: Reading, kind: str, severity: Severity, words: str) -> Finding:
     remedy = REMEDY
     if reading.table != CASES and reading.column in evidence.spec.tables[reading.table].key.values():
-        remedy = "Give the table a `time` or `known`, or remove it. If its rows were known by then, list its key under `trust`."
+        remedy = (
+            "Give the table a `time` or `known`, or remove it. If its rows were known by then, "
+            "list its key under `trust`."
+        )
     severity = "suspect" if evidence.rarer < _FEWEST_TO_STOP else severity
     return Finding(kind, severity, reading.table, reading.column, words, remedy)
 
 
 def _bad_pocket(reading: Reading) -> tuple[int, int, bool]:
-    """The largest set of values whose cases are nearly all bad: its cases, its bads, and whether it is the filled or blank ones."""
+    """The largest set of values whose cases are nearly all bad: its cases, its bads, and whether it is the
+    filled or blank ones.
+    """
     counts, bads = np.bincount(reading.bins), np.bincount(reading.bins, reading.y)
     pockets = [(counts[0], bads[0], True), (counts[1:].sum(), bads[1:].sum(), True)]
     if not reading.node.is_label:
@@ -53,10 +58,14 @@ def _good_pocket(reading: Reading) -> tuple[int, int]:
 def single_columns(evidence: Evidence) -> Iterator[Finding]:
     y, rate = evidence.y, evidence.y.mean()
     for reading in evidence.readings if evidence.rarer >= 5 else ():
-        stop, suspect = (_DATED_STOP_POWER, _DATED_SUSPECT_POWER) if reading.is_time_enforced else (_STOP_POWER, _SUSPECT_POWER)
+        stop, suspect = (
+            (_DATED_STOP_POWER, _DATED_SUSPECT_POWER) if reading.is_time_enforced else (_STOP_POWER, _SUSPECT_POWER)
+        )
         if reading.power >= suspect:
             by_blankness = abs(auroc(y, np.isnan(reading.values) * 1.0) - 0.5) + 0.5 >= suspect
-            kind, subject = ("missingness", "whether it is filled") if by_blankness else ("gives_outcome", reading.subject)
+            kind, subject = (
+                ("missingness", "whether it is filled") if by_blankness else ("gives_outcome", reading.subject)
+            )
             words = f"{subject} alone predicts the outcome with AUROC {reading.power:.3f}"
             yield _finding(evidence, reading, kind, "stop" if reading.power >= stop else "suspect", words)
             continue
@@ -66,20 +75,32 @@ def single_columns(evidence: Evidence) -> Iterator[Finding]:
             is_sharp = reading.power < 0.5 + bads / y.sum() / 2 + 0.08
             is_large = bads >= max(_LARGE_POCKET * y.sum(), _FEWEST_TO_STOP)
             if is_sharp and (is_large or not reading.is_time_enforced):
-                which = "picked out by whether it is filled" if is_blankness else f"with certain values of {reading.subject}"
-                words = f"{bads:,} of the {cases:,} cases {which} are bad ({bads / y.sum():.0%} of all bads), against {rate:.1%} overall"
+                which = (
+                    "picked out by whether it is filled"
+                    if is_blankness
+                    else f"with certain values of {reading.subject}"
+                )
+                words = (
+                    f"{bads:,} of the {cases:,} cases {which} are bad ({bads / y.sum():.0%} of all bads), "
+                    f"against {rate:.1%} overall"
+                )
                 severity: Severity = "stop" if is_large and not reading.is_time_enforced else "suspect"
                 yield _finding(evidence, reading, "missingness" if is_blankness else "bad_pocket", severity, words)
         elif reading.is_plain and not reading.node.is_label and reading.power < 0.82:
             cases, bads = _good_pocket(reading)
             if cases >= 0.15 * len(y) and cases * rate >= 50:
-                words = f"only {bads:,} of the {cases:,} cases at one end of its range are bad, where {cases * rate:,.0f} are expected"
+                words = (
+                    f"only {bads:,} of the {cases:,} cases at one end of its range are bad, "
+                    f"where {cases * rate:,.0f} are expected"
+                )
                 yield _finding(evidence, reading, "good_pocket", "suspect", words)
 
 
 def pairs(evidence: Evidence) -> Iterator[Finding]:
     """Two amounts that move together, like due and paid, can give the outcome away in their ratio or difference."""
-    plain = [r for r in evidence.numbers if not r.is_time_enforced and r.power < _SUSPECT_POWER and r.bins.max() > 8][:400]
+    plain = [r for r in evidence.numbers if not r.is_time_enforced and r.power < _SUSPECT_POWER and r.bins.max() > 8][
+        :400
+    ]
     if len(plain) < 2 or evidence.rarer < 10:
         return
     ranked = np.stack([ranks(reading.values[:_PAIR_ROWS]) for reading in plain])
@@ -96,7 +117,13 @@ def pairs(evidence: Evidence) -> Iterator[Finding]:
             words = f"its {how} {other.column} predicts the outcome with AUROC {power:.3f}"
             yield _finding(evidence, one, "pair", "stop" if power >= _STOP_POWER else "suspect", words)
             if one.power - other.power < 1 / np.sqrt(evidence.rarer):  # Too close to tell which was written later.
-                yield _finding(evidence, other, "pair", "suspect", f"with {one.column}, it predicts the outcome with AUROC {power:.3f}")
+                yield _finding(
+                    evidence,
+                    other,
+                    "pair",
+                    "suspect",
+                    f"with {one.column}, it predicts the outcome with AUROC {power:.3f}",
+                )
 
 
 def out_of_line(evidence: Evidence, found: list[Finding]) -> Iterator[Finding]:
@@ -108,6 +135,9 @@ def out_of_line(evidence: Evidence, found: list[Finding]) -> Iterator[Finding]:
         for count in range(1, min(4, len(rest) - 3)):
             if rest[count - 1].power >= 0.78 and rest[count - 1].power - 0.5 > 1.8 * (rest[count].power - 0.5):
                 for reading in rest[:count]:
-                    words = f"AUROC {reading.power:.3f}, against {rest[count].power:.3f} for the next column, in a table that holds later values"
+                    words = (
+                        f"AUROC {reading.power:.3f}, against {rest[count].power:.3f} for the next column, "
+                        "in a table that holds later values"
+                    )
                     yield _finding(evidence, reading, "out_of_line", "suspect", words)
                 break

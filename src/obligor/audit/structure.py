@@ -28,19 +28,30 @@ def _excess(bins: np.ndarray, y: np.ndarray) -> float:
 
 def ids_and_order(evidence: Evidence) -> Iterator[Finding]:
     cases = evidence.database.cases
-    orders = {name: cases.columns[name].rank("dense").cast(pl.Float64).to_numpy() for name in evidence.spec.cases.id if name != evidence.spec.cases.time}
-    _, firsts = np.unique(entities(evidence.database)[evidence.cases], return_index=True)  # Repeats are not independent.
+    orders = {
+        name: cases.columns[name].rank("dense").cast(pl.Float64).to_numpy()
+        for name in evidence.spec.cases.id
+        if name != evidence.spec.cases.time
+    }
+    _, firsts = np.unique(
+        entities(evidence.database)[evidence.cases], return_index=True
+    )  # Repeats are not independent.
     for name, order in (orders | {ROW_ORDER: np.arange(cases.height, dtype=float)}).items():
         values = order[evidence.cases]
         bins, y = bin_numbers(values[firsts]) // 7, evidence.y[firsts]
         if _excess(bins, y) > _SURE - 1:
             rates = np.bincount(bins, y)[(counts := np.bincount(bins)) >= 10] / counts[counts >= 10]
             words = f"the bad rate runs from {rates.min():.1%} to {rates.max():.1%} along it"
-            remedy = "It is no feature, but the cases are not in random order. Find out why; if it follows time, declare `time`."
+            remedy = (
+                "It is no feature, but the cases are not in random order. Find out why; if it follows time, "
+                "declare `time`."
+            )
             yield Finding("order_predicts_target", "note", CASES, name, words, remedy)
         if evidence.days is not None and abs(closeness := ranks(values) @ ranks(evidence.days)) > 0.8:
             words = f"it follows the cutoff, with a rank correlation of {closeness:.2f}"
-            yield Finding("order_predicts_time", "note", CASES, name, words, "Do not opt it in as a feature: it is a clock.")
+            yield Finding(
+                "order_predicts_time", "note", CASES, name, words, "Do not opt it in as a feature: it is a clock."
+            )
 
 
 def repeats(evidence: Evidence) -> Iterator[Finding]:
@@ -51,7 +62,9 @@ def repeats(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("repeated_entities", "note", CASES, columns[0], words, kept)
     first = database.ids.columns[0]
     if copies := count - int(duplicates(database).max()) - 1:
-        yield Finding("duplicates", "note", CASES, first, f"{copies:,} cases equal another in every feature column", kept)
+        yield Finding(
+            "duplicates", "note", CASES, first, f"{copies:,} cases equal another in every feature column", kept
+        )
     if repeated := count - database.ids.n_unique():
         remedy = "Remove the repeated rows, or list under `id` all the columns that identify a case."
         yield Finding("duplicate_ids", "note", CASES, first, f"{repeated:,} cases repeat another's id", remedy)
@@ -61,14 +74,23 @@ def batches(evidence: Evidence) -> Iterator[Finding]:
     """Many-valued labels with their own bad rates, which later cases may not share."""
     ids = {column.field for column in evidence.profile.ids}
     for reading in evidence.readings:
-        if not reading.is_plain or not (reading.node.is_label or reading.node in ids) or reading.column == evidence.spec.cases.group:
+        if (
+            not reading.is_plain
+            or not (reading.node.is_label or reading.node in ids)
+            or reading.column == evidence.spec.cases.group
+        ):
             continue
         bins = np.unique(reading.values, return_inverse=True)[1]
         large = np.bincount(bins) >= 10
         if large.sum() >= 15 and large[bins].mean() > 0.5 and _excess(bins, evidence.y) > _SURE:
             rates = (np.bincount(bins, evidence.y) / np.bincount(bins))[large]
-            words = f"its {large.sum():,} groups have their own bad rates, mostly from {np.quantile(rates, 0.1):.1%} to {np.quantile(rates, 0.9):.1%}"
-            remedy = "If new cases will come in new groups, declare it as `group`, so that the folds test on unseen ones."
+            words = (
+                f"its {large.sum():,} groups have their own bad rates, "
+                f"mostly from {np.quantile(rates, 0.1):.1%} to {np.quantile(rates, 0.9):.1%}"
+            )
+            remedy = (
+                "If new cases will come in new groups, declare it as `group`, so that the folds test on unseen ones."
+            )
             yield Finding("batch", "note", reading.table, reading.column, words, remedy)
 
 
@@ -79,8 +101,14 @@ def orphans(evidence: Evidence) -> Iterator[Finding]:
         childless = np.mean((index.parent_group < 0) | (np.diff(index.starts)[index.parent_group] == 0))
         orphaned = 1 - index.matched / table.height
         if orphaned > 0.05 or childless > (0.02 if table.schema.is_lookup else 0.5):
-            words = f"{orphaned:.0%} of its rows match no row of {link.parent}, and {childless:.0%} of the rows of {link.parent} have none here"
-            remedy = "That is expected if the table also covers other cases. Otherwise check the key's spelling on both sides."
+            words = (
+                f"{orphaned:.0%} of its rows match no row of {link.parent}, "
+                f"and {childless:.0%} of the rows of {link.parent} have none here"
+            )
+            remedy = (
+                "That is expected if the table also covers other cases. "
+                "Otherwise check the key's spelling on both sides."
+            )
             yield Finding("orphan_keys", "note", name, next(iter(link.key.values())), words, remedy)
 
 
@@ -90,17 +118,44 @@ def against_scoring(evidence: Evidence) -> Iterator[Finding]:
     old, new = evidence.database.cases, evidence.scoring.database.cases
     for name, column in new.columns.items():
         declared = old.schema.columns[name]
-        is_grouping = declared.kind == "category" or name == evidence.spec.cases.group or name in [c.field.column for c in evidence.profile.ids]
+        is_grouping = (
+            declared.kind == "category"
+            or name == evidence.spec.cases.group
+            or name in [c.field.column for c in evidence.profile.ids]
+        )
         if is_grouping and column.count() and old.columns[name].n_unique() <= old.height / 10:
             unseen = 1 - as_text(column).drop_nulls().is_in(as_text(old.columns[name]).drop_nulls().implode()).mean()  # type: ignore[operator]
             if unseen > 0.3:
                 remedy = "What the model learns of these groups will not carry over. Declare it as `group`."
-                yield Finding("unshared_groups", "note", CASES, name, f"{unseen:.0%} of the cases to score are in groups that training lacks", remedy)
-    keys = entity_columns(evidence.database) or [name for name in evidence.spec.cases.id if name != evidence.spec.cases.time]
+                yield Finding(
+                    "unshared_groups",
+                    "note",
+                    CASES,
+                    name,
+                    f"{unseen:.0%} of the cases to score are in groups that training lacks",
+                    remedy,
+                )
+    keys = entity_columns(evidence.database) or [
+        name for name in evidence.spec.cases.id if name != evidence.spec.cases.time
+    ]
     if keys and all(key in new.columns for key in keys):
         # Keys are numbered by their first appearance in training.
-        _, first_seen, _ = match([old.columns[key] for key in keys], [new.columns[key] for key in keys], keep_zeros=False)
+        _, first_seen, _ = match(
+            [old.columns[key] for key in keys], [new.columns[key] for key in keys], keep_zeros=False
+        )
         shared = np.flatnonzero(first_seen >= 0)
-        if len(shared) >= 30 and abs(closeness := ranks(first_seen[shared] * 1.0) @ ranks(shared * 1.0)) > max(0.3, _SURE / np.sqrt(len(shared))):
-            words = f"the order of the cases to score follows their first appearance in training (rank correlation {closeness:.2f})"
-            yield Finding("scoring_order", "note", CASES, ROW_ORDER, words, "The order is never a feature. Check how the file was drawn.")
+        if len(shared) >= 30 and abs(closeness := ranks(first_seen[shared] * 1.0) @ ranks(shared * 1.0)) > max(
+            0.3, _SURE / np.sqrt(len(shared))
+        ):
+            words = (
+                "the order of the cases to score follows their first appearance in training (rank correlation "
+                f"{closeness:.2f})"
+            )
+            yield Finding(
+                "scoring_order",
+                "note",
+                CASES,
+                ROW_ORDER,
+                words,
+                "The order is never a feature. Check how the file was drawn.",
+            )

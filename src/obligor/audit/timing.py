@@ -30,14 +30,22 @@ def later_dates(evidence: Evidence) -> Iterator[Finding]:
         for name in with_lookups(evidence.database, profile.table):
             rows, table = view.look_up(profile.rows, name), view.tables[name]
             for column, declared in table.schema.columns.items():
-                if declared.kind == "date" and declared.is_feature and not declared.is_per_case and not matches(column, evidence.spec.blocks[name].scheduled):
+                if (
+                    declared.kind == "date"
+                    and declared.is_feature
+                    and not declared.is_per_case
+                    and not matches(column, evidence.spec.blocks[name].scheduled)
+                ):
                     yield from _later_date(evidence, profile, rows, column)
 
 
 def _later_date(evidence: Evidence, profile: Profile, rows: Rows, column: str) -> Iterator[Finding]:
     view, name = evidence.engine.view, rows.table
     assert rows.case is not None
-    times, now = rows.gather(micros(view.tables[name].columns[column]), NO_TIME), view.clock.now[view.clock.moment[rows.case]]
+    times, now = (
+        rows.gather(micros(view.tables[name].columns[column]), NO_TIME),
+        view.clock.now[view.clock.moment[rows.case]],
+    )
     is_filled = times != NO_TIME
     is_later = is_filled & (times >= now + DAY)
     if is_later.sum() < _FEWEST_LATE:
@@ -49,18 +57,29 @@ def _later_date(evidence: Evidence, profile: Profile, rows: Rows, column: str) -
         yield Finding("later_dates", "note", name, column, words, masked)
     else:
         kind = "updated_later" if is_later.mean() > 0.5 else "later_dates"
-        remedy = f"{masked} Otherwise the row changed after the decision: check its other columns, and list this one under `ignore`."
+        remedy = (
+            f"{masked} Otherwise the row changed after the decision: check its other columns, "
+            "and list this one under `ignore`."
+        )
         yield Finding(kind, "suspect", name, column, f"{words}, so the rows were written to after the decision", remedy)
     if is_filled.mean() > 0.95:
         return
     for other in profile.columns:
-        if other.field.table == name and other.field.column != column and other.distinct and other.field.holds != "date":
+        if (
+            other.field.table == name
+            and other.field.column != column
+            and other.distinct
+            and other.field.holds != "date"
+        ):
             # Blank, or at its resting value, unless the later event happened.
             resting = np.unique(other.values[~is_filled], return_counts=True)
             usual = resting[0][resting[1].argmax()]
             is_set = ~np.isnan(other.values) if np.isnan(usual) else other.values != usual
             if (is_set & is_filled).sum() >= _SAME_ROWS * (is_set | is_filled).sum():
-                words = f"it is set on just the rows that have a {column}, which lies after the cutoff for {is_later.sum():,} of them"
+                words = (
+                    f"it is set on just the rows that have a {column}, "
+                    f"which lies after the cutoff for {is_later.sum():,} of them"
+                )
                 yield Finding("written_later", "suspect", name, other.field.column, words, REMEDY)
 
 
@@ -81,7 +100,10 @@ def _restored(reading: Reading, days: np.ndarray) -> tuple[float, str]:
     for sign in (-1, 1):
         anchors, counts = np.unique(np.floor(known + sign * values + 0.01), return_counts=True)
         matching = np.floor(known + sign * values + 0.01) == anchors[counts.argmax()]
-        if counts.max() > 0.3 * len(days) and np.unique(known[matching], return_counts=True)[1].max() < 0.6 * counts.max():
+        if (
+            counts.max() > 0.3 * len(days)
+            and np.unique(known[matching], return_counts=True)[1].max() < 0.6 * counts.max()
+        ):
             return counts.max() / len(days), "to the day, as it counts days from one fixed date"
     order = np.argsort(values, kind="stable")
     share = float((np.abs(np.diff(known[order])) <= min(31, np.ptp(days) / 10)).sum() / len(days))
@@ -95,7 +117,10 @@ def hidden_clocks(evidence: Evidence) -> Iterator[Finding]:
     for reading in evidence.numbers:
         if abs(ranks(reading.values) @ timeline) > 0.3 and (found := _restored(reading, days))[0]:
             words = f"{reading.subject} restores {found[0]:.0%} of the cutoff dates {found[1]}"
-            remedy = "A model can read the calendar from it. Selection drops the plainest clocks; to be sure, list it under `ignore`."
+            remedy = (
+                "A model can read the calendar from it. Selection drops the plainest clocks; to be sure, "
+                "list it under `ignore`."
+            )
             yield Finding("hidden_clock", "note", reading.table, reading.column, words, remedy)
 
 
@@ -107,7 +132,11 @@ def drift(evidence: Evidence) -> Iterator[Finding]:
     x = np.stack([reading.values[:6000] for reading in evidence.readings], axis=1)
     is_late = (days > np.median(days) if (days > np.median(days)).any() else days == days.max()).astype(np.int8)
     half = len(days) // 2
-    task = Task(Data(x[:half], is_late[:half], np.ones(half)), size=30, settings={"num_leaves": 8, "learning_rate": 0.2, "max_bin": 31})
+    task = Task(
+        Data(x[:half], is_late[:half], np.ones(half)),
+        size=30,
+        settings={"num_leaves": 8, "learning_rate": 0.2, "max_bin": 31},
+    )
     model = LEARNERS["lightgbm"].fit(task)
     if (power := auroc(is_late[half:], model.predict(x[half:]))) >= 0.5 + max(0.1, 2 / np.sqrt(half)):
         effects = model.contributions(x[half:]).std(axis=0)
@@ -115,7 +144,14 @@ def drift(evidence: Evidence) -> Iterator[Finding]:
             if effects[at] > 0.3 * effects.max():
                 reading = evidence.readings[at]
                 words = f"a model tells early cases from late with AUROC {power:.2f}, and leans on {reading.subject}"
-                yield Finding("drift", "note", reading.table, reading.column, words, "Trust the out-of-time figures over the others, and watch this column.")
+                yield Finding(
+                    "drift",
+                    "note",
+                    reading.table,
+                    reading.column,
+                    words,
+                    "Trust the out-of-time figures over the others, and watch this column.",
+                )
 
 
 def immature_labels(evidence: Evidence) -> Iterator[Finding]:
@@ -124,12 +160,22 @@ def immature_labels(evidence: Evidence) -> Iterator[Finding]:
         return
     remedy = "Leave out the cases whose outcome is not yet known, of both classes, with `exclude`."
     if cases.horizon and (open_cases := int((micros(cutoffs.dt.offset_by(cases.horizon)) > time.time() * 1e6).sum())):
-        yield Finding("immature_labels", "note", CASES, cases.target or "", f"the horizon of {open_cases:,} cases ends after today", remedy)
+        yield Finding(
+            "immature_labels",
+            "note",
+            CASES,
+            cases.target or "",
+            f"the horizon of {open_cases:,} cases ends after today",
+            remedy,
+        )
     times = micros(cutoffs)
     for share in (0.8, 0.9):
         is_latest = times >= np.quantile(times, share, method="higher")
         if not is_latest.all() and (usual := y[~is_latest].mean()):
             expected, seen = usual * is_latest.sum(), y[is_latest].sum()
             if seen < 0.6 * expected and expected - seen > 3.5 * np.sqrt(expected):
-                words = f"the bad rate falls from {usual:.1%} to {y[is_latest].mean():.1%} in the latest {is_latest.mean():.0%} of cases"
+                words = (
+                    f"the bad rate falls from {usual:.1%} to {y[is_latest].mean():.1%} in the latest "
+                    f"{is_latest.mean():.0%} of cases"
+                )
                 yield Finding("immature_labels", "note", CASES, cases.target or "", words, remedy)

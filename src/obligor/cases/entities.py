@@ -29,8 +29,17 @@ def entity_columns(database: Database) -> list[str]:
         return spec.cases.entity
     named = [[name] for name, column in cases.schema.columns.items() if column.is_feature and looks_like_id(name)]
     links = sorted((list(spec.tables[child].key) for child in spec.children(cases.name)), key=len)
-    for columns in [[name for name in spec.cases.id if name != spec.cases.time and name in cases.columns], *links, *named]:
-        if columns and set(columns) <= set(cases.columns) and _is_personal(codes := codes_of([cases.columns[name] for name in columns])) and codes.max() >= 20:
+    for columns in [
+        [name for name in spec.cases.id if name != spec.cases.time and name in cases.columns],
+        *links,
+        *named,
+    ]:
+        if (
+            columns
+            and set(columns) <= set(cases.columns)
+            and _is_personal(codes := codes_of([cases.columns[name] for name in columns]))
+            and codes.max() >= 20
+        ):
             return columns
     return []
 
@@ -45,7 +54,9 @@ def duplicates(database: Database) -> np.ndarray:
     cases = database.cases
     columns = [cases.columns[name] for name, column in cases.schema.columns.items() if column.is_feature]
     # The chance that two cases agree on every column, were the columns independent.
-    chance = np.prod([float(((column.head(20_000).unique_counts() / min(len(column), 20_000)) ** 2).sum()) for column in columns])
+    chance = np.prod(
+        [float(((column.head(20_000).unique_counts() / min(len(column), 20_000)) ** 2).sum()) for column in columns]
+    )
     if not columns or chance * cases.height > 0.05:
         return np.arange(cases.height)
     codes = codes_of(columns)
@@ -61,4 +72,6 @@ def together(*groupings: np.ndarray) -> np.ndarray:
     count = len(groupings[0])
     firsts = [np.unique(codes, return_index=True)[1][codes] for codes in groupings]
     edges = np.tile(np.arange(count), len(groupings)), np.concatenate(firsts)
-    return np.asarray(connected_components(sparse.coo_array((np.ones(len(edges[0])), edges), (count, count)), directed=False)[1])
+    return np.asarray(
+        connected_components(sparse.coo_array((np.ones(len(edges[0])), edges), (count, count)), directed=False)[1]
+    )

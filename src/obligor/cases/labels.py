@@ -30,7 +30,9 @@ class Labels:
 def read_labels(view: View, *, need_both: bool = True) -> Labels:
     cases = view.spec.cases
     if cases.label:
-        labels = from_performance(view, cases.label.table, cases.label.bad, cases.label.indeterminate, cases.label.observed_until)
+        labels = from_performance(
+            view, cases.label.table, cases.label.bad, cases.label.indeterminate, cases.label.observed_until
+        )
     elif cases.events:
         events = cases.events
         positive = " AND ".join(f"({sql})" for sql in (events.where, events.positive) if sql) or "TRUE"
@@ -40,7 +42,9 @@ def read_labels(view: View, *, need_both: bool = True) -> Labels:
     else:
         raise SpecError("[cases] target: name the outcome column, or add a [cases.label] block")
     table = view.tables[CASES]
-    excluded = {f"excluded: {name}": holds(sql, table.columns, table.height).to_numpy() for name, sql in cases.exclude.items()}
+    excluded = {
+        f"excluded: {name}": holds(sql, table.columns, table.height).to_numpy() for name, sql in cases.exclude.items()
+    }
     labels.left_out = excluded | labels.left_out
     return labels
 
@@ -57,7 +61,9 @@ def _from_target(target: pl.Series, cases: Cases, need_both: bool) -> Labels:
             )
         positive = ["1", *TRUE] if not positive or not {*positive} & {*values} else positive
     if need_both and values and not {*positive} & {*values} and cases.positive:
-        raise DataError(f"{where}: no case has the positive value {cases.positive[0]!r}; {did_you_mean(positive[0], values)}")
+        raise DataError(
+            f"{where}: no case has the positive value {cases.positive[0]!r}; {did_you_mean(positive[0], values)}"
+        )
     left_out = {"blank target": blank.to_numpy()}
     if negative:
         left_out["neither positive nor negative"] = ~target.is_in([*positive, *negative]).fill_null(True).to_numpy()
@@ -104,4 +110,6 @@ def from_performance(view: View, name: str, bad: str, indeterminate: str | None,
     if indeterminate:
         left_out["indeterminate"] = ~is_bad & (first_time(indeterminate) < closes)
     now = micros(cutoffs)
-    return Labels(is_bad, left_out, np.where(turned < end, (np.minimum(turned, end) - now) / DAY, np.nan), (end - now) / DAY)
+    return Labels(
+        is_bad, left_out, np.where(turned < end, (np.minimum(turned, end) - now) / DAY, np.nan), (end - now) / DAY
+    )

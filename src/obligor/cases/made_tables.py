@@ -46,7 +46,13 @@ def embedding(database: Database, name: str, seed: int) -> pl.DataFrame:
     clock, is_known = Clock(database.cutoffs.bottom_k(1), 1), np.ones(table.height, bool)
     for column, lag in [(time, link.lag), *([(link.known, None)] if link.known else [])]:
         is_known &= micros(table.columns[column]) < clock.limit(table.schema.columns[column].precision, lag=lag)[0]
-    met = pl.DataFrame({c: table.columns[c] for c in [*keys, link.embed]}).filter(is_known).drop_nulls().unique().sort(pl.all())
+    met = (
+        pl.DataFrame({c: table.columns[c] for c in [*keys, link.embed]})
+        .filter(is_known)
+        .drop_nulls()
+        .unique()
+        .sort(pl.all())
+    )
     rows, items = (met.select(pl.struct(c).rank("dense") - 1).to_series().to_numpy() for c in (keys, link.embed))
     count = met.n_unique(keys) if met.height else 0
     if count <= link.embed_size + 1:

@@ -95,7 +95,9 @@ def load_sample(spec: Spec, seed: int = 0) -> Sample:
     weight = case_weights(database)
     labels.left_out["zero weight"] = weight == 0
     if spec.cases.events and (share := spec.cases.events.negatives) < 1:
-        labels.left_out["negatives sampled out"] = ~labels.bad & (np.random.default_rng(seed).random(len(weight)) >= share)
+        labels.left_out["negatives sampled out"] = ~labels.bad & (
+            np.random.default_rng(seed).random(len(weight)) >= share
+        )
         weight = np.where(labels.bad, weight, weight / share)
     usable, waterfall = usable_cases(labels)
     labelled = database if len(usable) == len(weight) else database.with_cases(usable)

@@ -69,9 +69,13 @@ def snapshots(log: Database, cutoffs: pl.Series) -> pl.DataFrame:
         keys = frame.filter(*known, *recent).select(list(link.key)).unique()
         for name, pair in events.mirror.items():
             keys = pl.concat([keys, keys.with_columns(_swapped(keys[name], frame[name], pair))]).unique()
-        parts.append(keys.sort(pl.all()).with_columns(pl.lit(cutoffs.slice(at, 1)).first().alias(log.spec.cases.time or "")))
+        parts.append(
+            keys.sort(pl.all()).with_columns(pl.lit(cutoffs.slice(at, 1)).first().alias(log.spec.cases.time or ""))
+        )
     if not sum(map(len, parts)):
-        raise DataError(f"table {events.table!r} gives no cases; check `where`, `lookback` and `last` in [cases.events]")
+        raise DataError(
+            f"table {events.table!r} gives no cases; check `where`, `lookback` and `last` in [cases.events]"
+        )
     return pl.concat(parts)
 
 

@@ -23,7 +23,9 @@ app = typer.Typer(
 SpecFile = Annotated[Path, Argument(metavar="SPEC", help="The spec, a TOML file.")]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 OutFile = Annotated[Path, Option(metavar="FILE", help="Where to write. Its ending gives the format.")]
-Tables = Annotated[list[str] | None, Option("--table", metavar="NAME=SOURCE", help="Read a table from here. May be repeated.")]
+Tables = Annotated[
+    list[str] | None, Option("--table", metavar="NAME=SOURCE", help="Read a table from here. May be repeated.")
+]
 Seed = Annotated[int, Option(min=0, help="The seed of everything random.")]
 
 
@@ -49,7 +51,9 @@ def options(_: Annotated[bool, Option("--version", callback=_version, help="Show
 @app.command()
 def audit(
     spec: SpecFile,
-    cases: Annotated[str | None, Option(metavar="FILE", help="Cases to be scored, to compare with the training cases.")] = None,
+    cases: Annotated[
+        str | None, Option(metavar="FILE", help="Cases to be scored, to compare with the training cases.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
     """Look for leaks. The exit status is 3 if a finding would stop a fit."""
@@ -84,13 +88,26 @@ def features(
 def fit(
     spec: SpecFile,
     out: Annotated[Path, Option(metavar="MODEL", help="The folder for the model and its report.")],
-    budget: Annotated[str | None, Option(metavar="TIME", help="Time for the whole command, such as 120s. Default: by the data.")] = None,
+    budget: Annotated[
+        str | None, Option(metavar="TIME", help="Time for the whole command, such as 120s. Default: by the data.")
+    ] = None,
     seed: Seed = 0,
-    learners: Annotated[str | None, Option(metavar="NAMES", help="Only these learners, such as lightgbm,logistic.")] = None,
-    work: Annotated[str | None, Option(metavar="N", help="Try this many candidates whatever the time, so that the run repeats exactly.")] = None,
-    start_from: Annotated[Path | None, Option("--from", metavar="MODEL", help="Retrain on this model's features.")] = None,
-    recalibrate: Annotated[bool, Option("--recalibrate", help="With --from: keep its members too, and only recalibrate.")] = False,
-    export_cases: Annotated[Path | None, Option(metavar="FILE", help="Write each case's sample, fold, label and score here.")] = None,
+    learners: Annotated[
+        str | None, Option(metavar="NAMES", help="Only these learners, such as lightgbm,logistic.")
+    ] = None,
+    work: Annotated[
+        str | None,
+        Option(metavar="N", help="Try this many candidates whatever the time, so that the run repeats exactly."),
+    ] = None,
+    start_from: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Retrain on this model's features.")
+    ] = None,
+    recalibrate: Annotated[
+        bool, Option("--recalibrate", help="With --from: keep its members too, and only recalibrate.")
+    ] = False,
+    export_cases: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each case's sample, fold, label and score here.")
+    ] = None,
 ) -> None:
     """Audit the data, fit a model, and write its report."""
     with working():
@@ -103,7 +120,9 @@ def fit(
             model = obligor.recalibrate(start_from, spec, out)
         else:
             names = None if learners is None else learners.lower().replace(",", " ").split()
-            model = obligor.fit(spec, out, budget=budget, seed=seed, learners=names, work=work, start_from=start_from, started=STARTED)
+            model = obligor.fit(
+                spec, out, budget=budget, seed=seed, learners=names, work=work, start_from=start_from, started=STARTED
+            )
         if export_cases and write_cases and model.training_cases is not None:
             write_cases(model.training_cases)
             with replacing(export_cases.with_name(f"{export_cases.name}.inputs.json")) as draft:
@@ -116,14 +135,22 @@ def fit(
 def predict(
     model: ModelFolder,
     out: OutFile,
-    cases: Annotated[str | None, Option(metavar="FILE", help="The cases. A model built from an event log can make its own.")] = None,
+    cases: Annotated[
+        str | None, Option(metavar="FILE", help="The cases. A model built from an event log can make its own.")
+    ] = None,
     table: Tables = None,
     decisions: Annotated[bool, Option("--decisions", help="Add each case's grade, and approve or decline.")] = False,
     peers: Annotated[str | None, Option(metavar="FILE", help="Take statistics within groups from these cases.")] = None,
-    cutoff: Annotated[str | None, Option(metavar="DATE", help="Without --cases: score this cutoff. Default: the coming one.")] = None,
+    cutoff: Annotated[
+        str | None, Option(metavar="DATE", help="Without --cases: score this cutoff. Default: the coming one.")
+    ] = None,
     top: Annotated[int | None, Option(metavar="K", min=1, help="Keep only each customer's K highest scores.")] = None,
-    top_per: Annotated[str | None, Option(metavar="COLUMN", help="With --top: the customer. Default: the first id column.")] = None,
-    allow_stale: Annotated[list[str] | None, Option(metavar="NAME", help="Accept this table though it ends long before the cutoffs.")] = None,
+    top_per: Annotated[
+        str | None, Option(metavar="COLUMN", help="With --top: the customer. Default: the first id column.")
+    ] = None,
+    allow_stale: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Accept this table though it ends long before the cutoffs.")
+    ] = None,
 ) -> None:
     """Score cases from their raw tables."""
     with working():
@@ -131,7 +158,14 @@ def predict(
 
         write = writer_for(out)
         scores = obligor.load(model).predict(
-            cases, _sources(table), decisions=decisions, peers=peers, cutoff=cutoff, top=top, top_per=top_per, allow_stale=allow_stale or ()
+            cases,
+            _sources(table),
+            decisions=decisions,
+            peers=peers,
+            cutoff=cutoff,
+            top=top,
+            top_per=top_per,
+            allow_stale=allow_stale or (),
         )
         write(scores)
     print(f"Wrote {scores.height:,} scores to {out}")
@@ -142,7 +176,9 @@ def evaluate(
     model: ModelFolder,
     cases: Annotated[str, Option(metavar="FILE", help="Cases with their outcomes.")],
     table: Tables = None,
-    against: Annotated[str | None, Option(metavar="COLUMN|MODEL", help="The champion: a score column of the cases, or a model.")] = None,
+    against: Annotated[
+        str | None, Option(metavar="COLUMN|MODEL", help="The champion: a score column of the cases, or a model.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the report here, as .html, .xlsx or .json.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print all results as JSON.")] = False,
 ) -> None:
@@ -156,7 +192,9 @@ def evaluate(
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(metavar="FOLDER", help="Where to put the tables, the model and the scores.")] = Path("obligor-demo"),
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where to put the tables, the model and the scores.")] = Path(
+        "obligor-demo"
+    ),
     applications: Annotated[int, Option(min=1000, help="How many to simulate.")] = 20_000,
     budget: Annotated[str, Option(metavar="TIME", help="Time for the fit.")] = "30s",
     seed: Seed = 0,
@@ -167,5 +205,11 @@ def demo(
 
         tour = run_demo(out, applications, budget, seed)
     show_results(tour.model.summary)
-    print(f"On the new simulated applications: AUROC {tour.auroc:.3f}, where the true probabilities reach {tour.best_possible:.3f}")
-    print(f"Open {out / 'model' / 'report.html'}. The spec is {out / 'spec.toml'}, and the scores are in {out / 'scores.csv'}")
+    print(
+        f"On the new simulated applications: AUROC {tour.auroc:.3f}, "
+        f"where the true probabilities reach {tour.best_possible:.3f}"
+    )
+    print(
+        f"Open {out / 'model' / 'report.html'}. The spec is {out / 'spec.toml'}, "
+        f"and the scores are in {out / 'scores.csv'}"
+    )

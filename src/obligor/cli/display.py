@@ -60,7 +60,9 @@ def show_results(summary: dict[str, Any]) -> None:
     print(f"  Gini {figure(h['gini'])}   KS {figure(h['ks'])}   log loss {figure(h['log_loss'])}")
     if lead := summary.get("comparison"):
         print(f"  Lead over {summary['champion']}: {figure(lead['lead'])} AUROC (paired p = {figure(lead['p_value'])})")
-    if members := [f"{row['model']} {row['weight']:.0%}" for row in summary.get("leaderboard", [])[1:] if row["weight"]]:
+    if members := [
+        f"{row['model']} {row['weight']:.0%}" for row in summary.get("leaderboard", [])[1:] if row["weight"]
+    ]:
         print(f"Blend, from {summary['folds']} folds ({summary['scheme']}): {', '.join(members)}")
     for reason, count in list(summary["waterfall"].items())[1:]:
         print(f"Left out: {count:,} ({reason})")
@@ -73,7 +75,10 @@ def show_results(summary: dict[str, Any]) -> None:
 
 def show_audit(audit: Any) -> None:
     for finding in audit.findings:
-        print(f"{finding.severity:8}{finding.table}.{finding.column} ({finding.kind})\n{'':8}{finding.evidence}\n{'':8}{finding.remedy}")
+        print(
+            f"{finding.severity:8}{finding.table}.{finding.column} "
+            f"({finding.kind})\n{'':8}{finding.evidence}\n{'':8}{finding.remedy}"
+        )
     if not audit.findings:
         print("The audit found nothing.")
     if audit.stops:

@@ -60,7 +60,9 @@ class Encoder(BaseModel):
         for part in np.unique(lesson.part):
             inside, outside = np.flatnonzero(lesson.part == part), np.flatnonzero(lesson.part != part)
             if len(outside):
-                out[:, inside] = fitted.fit(lesson.take(outside, self.inputs)).transform(lesson.matrix.select(self.inputs, inside))
+                out[:, inside] = fitted.fit(lesson.take(outside, self.inputs)).transform(
+                    lesson.matrix.select(self.inputs, inside)
+                )
         return fitted, out
 
 

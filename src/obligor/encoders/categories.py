@@ -17,7 +17,9 @@ class OneHot(Encoder):
 
     @property
     def outputs(self) -> dict[str, str]:
-        return {f"{self.inputs[0]}.is.{value or '(missing)'}": f"{{}}: is {value or 'missing'}" for value in self.values}
+        return {
+            f"{self.inputs[0]}.is.{value or '(missing)'}": f"{{}}: is {value or 'missing'}" for value in self.values
+        }
 
     def fit(self, lesson: Lesson) -> Self:
         groups, keys = group_keys(lesson.matrix, self.inputs)

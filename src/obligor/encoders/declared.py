@@ -21,7 +21,9 @@ _MOST_PREDICTORS = 100
 
 def row_model(table: str, columns: list[Node], rows: int | None = None) -> Planned:
     picks: list[Node] = [
-        Pick(table, column, position=position + 1) for position in range(rows or _ROW_MODEL_ROWS) for column in [*columns, None]
+        Pick(table, column, position=position + 1)
+        for position in range(rows or _ROW_MODEL_ROWS)
+        for column in [*columns, None]
     ]
     return RowModel(inputs=[pick.name for pick in picks], table=table, width=len(columns) + 1), picks
 
@@ -29,9 +31,15 @@ def row_model(table: str, columns: list[Node], rows: int | None = None) -> Plann
 def declared_encoders(database: Database, proposal: Proposal) -> list[Planned]:
     cases = database.spec.cases
     # Ids and groups may form the groups, though they are not features themselves.
-    grouping = [field_of(database, CASES, name) for name in [*cases.id, *cases.entity, cases.group] if name and name != cases.time]
+    grouping = [
+        field_of(database, CASES, name)
+        for name in [*cases.id, *cases.entity, cases.group]
+        if name and name != cases.time
+    ]
     known = proposal.known | {field.name: field for field in grouping}
-    return [planned for asked in database.spec.features.fitted for planned in _planned(asked, database, proposal, known)]
+    return [
+        planned for asked in database.spec.features.fitted for planned in _planned(asked, database, proposal, known)
+    ]
 
 
 def _numbers(nodes: list[Node], kind: str) -> list[Node]:
@@ -41,12 +49,16 @@ def _numbers(nodes: list[Node], kind: str) -> list[Node]:
 
 
 def _planned(asked: Fitted, database: Database, proposal: Proposal, known: dict[str, Node]) -> list[Planned]:
+    if asked.peers and asked.kind not in ("frequency", "zscore", "rank"):
+        raise SpecError(f"{_WHERE}: `peers` goes with frequency, zscore and rank, which need no labels")
     if asked.kind == "row_model":
         dated = [name for name, link in database.spec.tables.items() if link.is_dated]
         if asked.table is None or asked.table not in dated:
             raise SpecError(f"{_WHERE}: row_model needs a dated `table`; {did_you_mean(asked.table, dated)}")
         fields: dict[str, Node] = dict(fields_of(database, asked.table))
-        columns = find_features(asked.columns, fields, _WHERE) or [field for field in fields.values() if not field.is_label]
+        columns = find_features(asked.columns, fields, _WHERE) or [
+            field for field in fields.values() if not field.is_label
+        ]
         return [row_model(asked.table, _numbers(columns, asked.kind), asked.k)]
     columns, within = find_features(asked.columns, proposal.known, _WHERE), find_features(asked.within, known, _WHERE)
     if not columns:
@@ -58,8 +70,12 @@ def _planned(asked: Fitted, database: Database, proposal: Proposal, known: dict[
     planned: list[Planned] = []
     for column in columns:
         if asked.kind == "impute":
-            others = [node for node in proposal.nodes if isinstance(node, Field) and not node.is_label and node != column]
-            if not (within := _numbers(find_features(asked.within, known, _WHERE), asked.kind) or others[:_MOST_PREDICTORS]):
+            others = [
+                node for node in proposal.nodes if isinstance(node, Field) and not node.is_label and node != column
+            ]
+            if not (
+                within := _numbers(find_features(asked.within, known, _WHERE), asked.kind) or others[:_MOST_PREDICTORS]
+            ):
                 raise SpecError(f"{_WHERE}: there are no other numbers to estimate {column.name} from")
         inputs = [column, *within]
         names = [node.name for node in inputs]
@@ -67,5 +83,5 @@ def _planned(asked: Fitted, database: Database, proposal: Proposal, known: dict[
             planned.append(((Response if asked.kind == "response" else Imputed)(inputs=names), inputs))
         else:
             kind: type[Frequency | ZScore | Rank] = {"frequency": Frequency, "zscore": ZScore, "rank": Rank}[asked.kind]  # type: ignore[assignment]
-            planned.append((kind(inputs=names, band=asked.band), inputs))
+            planned.append((kind(inputs=names, band=asked.band, from_peers=asked.peers), inputs))
     return planned

@@ -15,13 +15,25 @@ class WithinGroup(Encoder):
     """The first input is the value, and the others form the groups. An unseen group gives a missing value."""
 
     band: float | None = None
+    from_peers: bool = False
+    """Its statistics come from whichever cases are given as peers. At fit those are all the cases, in every fold."""
+
+    def fit_transform(self, lesson: Lesson) -> tuple[Self, np.ndarray]:
+        return (self, self.transform(lesson.matrix)) if self.from_peers else super().fit_transform(lesson)
+
+    def among(self, peers: Matrix) -> Self:
+        nothing = np.zeros(peers.values.shape[1])
+        return self.fit(Lesson(peers, nothing, nothing))
 
     def _groups(self, matrix: Matrix) -> tuple[np.ndarray, list[str]]:
         return group_keys(matrix, self.inputs[1:], self.band)
 
     def _output(self, suffix: str, words: str) -> dict[str, str]:
         within = " & ".join(self.inputs[1:]) + (f"/{self.band:g}" if self.band else "")
-        return {f"{self.inputs[0]}.{suffix}" + f".within({within})" * bool(within): f"{{}}: {words}" + f" within {within}" * bool(within)}
+        return {
+            f"{self.inputs[0]}.{suffix}" + f".within({within})" * bool(within): f"{{}}: {words}"
+            + f" within {within}" * bool(within)
+        }
 
     def _present_by_group(self, matrix: Matrix) -> dict[str, np.ndarray]:
         groups, keys = self._groups(matrix)
@@ -55,7 +67,9 @@ class Frequency(WithinGroup):
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         pairs, cell, _ = self._cells(matrix)
-        return np.array([[self.shares[key].get(label, 0.0) if key in self.shares else np.nan for key, label in pairs]])[:, cell]
+        return np.array([[self.shares[key].get(label, 0.0) if key in self.shares else np.nan for key, label in pairs]])[
+            :, cell
+        ]
 
 
 class ZScore(WithinGroup):
@@ -68,7 +82,9 @@ class ZScore(WithinGroup):
 
     def fit(self, lesson: Lesson) -> Self:
         present = self._present_by_group(lesson.matrix)
-        scales = {key: (float(values.mean()), float(values.std(ddof=1))) for key, values in present.items() if np.ptp(values)}
+        scales = {
+            key: (float(values.mean()), float(values.std(ddof=1))) for key, values in present.items() if np.ptp(values)
+        }
         return self.model_copy(update={"scales": scales})
 
     def transform(self, matrix: Matrix) -> np.ndarray:
@@ -87,7 +103,9 @@ class Rank(WithinGroup):
 
     def fit(self, lesson: Lesson) -> Self:
         present = self._present_by_group(lesson.matrix)
-        return self.model_copy(update={"quantiles": {key: np.quantile(v, _QUANTILES).tolist() for key, v in present.items()}})
+        return self.model_copy(
+            update={"quantiles": {key: np.quantile(v, _QUANTILES).tolist() for key, v in present.items()}}
+        )
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         groups, keys = self._groups(matrix)

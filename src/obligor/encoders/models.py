@@ -15,7 +15,13 @@ from obligor.learners.curves import Curves
 from obligor.learners.protocol import Data, Fitted, Task
 
 _MOST_ROWS = 100_000
-_SMALL_BOOSTER = {"learning_rate": 0.1, "num_leaves": 15, "min_data_in_leaf": 40, "feature_fraction": 0.7, "lambda_l2": 10}
+_SMALL_BOOSTER = {
+    "learning_rate": 0.1,
+    "num_leaves": 15,
+    "min_data_in_leaf": 40,
+    "feature_fraction": 0.7,
+    "lambda_l2": 10,
+}
 
 
 def _train(x: np.ndarray, y: np.ndarray, seed: int, **settings: Any) -> Attachment | None:
@@ -49,7 +55,11 @@ class Neighbours(Encoder):
 
     @property
     def outputs(self) -> dict[str, str]:
-        return {f"neighbours{self.k}({', '.join(self.inputs)})": f"{{}} and others: bad rate of the {self.k} most similar cases"}
+        return {
+            f"neighbours{self.k}({', '.join(self.inputs)})": (
+                f"{{}} and others: bad rate of the {self.k} most similar cases"
+            )
+        }
 
     @property
     def reads_target(self) -> bool:
@@ -70,7 +80,9 @@ class Neighbours(Encoder):
         assert self.cases
         curves, tree, y = _neighbourhood(self.cases)
         points = curves(matrix.select(self.inputs).values.T)
-        nearest = (tree.query(part, min(self.k, len(y)))[1] for part in np.array_split(points, 1 + len(points) // 10_000))
+        nearest = (
+            tree.query(part, min(self.k, len(y)))[1] for part in np.array_split(points, 1 + len(points) // 10_000)
+        )
         return np.concatenate([y[at if at.ndim == 2 else at[:, None]].mean(axis=1) for at in nearest])[None]
 
 
@@ -111,7 +123,10 @@ class RowModel(Encoder):
     @property
     def outputs(self) -> dict[str, str]:
         words = {"last": "latest", "mean": "average", "max": "highest", "min": "lowest", "ewma": "recency-weighted"}
-        return {f"{self.table}.row_score.{stat}": f"{said.title()} risk of the single rows of {self.table}" for stat, said in words.items()}
+        return {
+            f"{self.table}.row_score.{stat}": f"{said.title()} risk of the single rows of {self.table}"
+            for stat, said in words.items()
+        }
 
     @property
     def reads_target(self) -> bool:
@@ -136,4 +151,6 @@ class RowModel(Encoder):
         decay = 0.5 ** np.arange(len(scores))[:, None] * ~np.isnan(scores)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A case with no rows gets NaN.
             ewma = np.nansum(scores * decay, axis=0) / decay.sum(axis=0)
-            return np.stack([scores[0], np.nanmean(scores, axis=0), np.fmax.reduce(scores), np.fmin.reduce(scores), ewma])
+            return np.stack(
+                [scores[0], np.nanmean(scores, axis=0), np.fmax.reduce(scores), np.fmin.reduce(scores), ewma]
+            )

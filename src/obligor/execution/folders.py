@@ -79,4 +79,6 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 def _exchange(one: Path, other: Path) -> bool:
     """Swap two folders in one step, where the system can, so that a kill finds one or the other in place."""
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    return bool(swap and swap(_AT_WORKING_FOLDER, os.fsencode(one), _AT_WORKING_FOLDER, os.fsencode(other), _EXCHANGE) == 0)
+    return bool(
+        swap and swap(_AT_WORKING_FOLDER, os.fsencode(one), _AT_WORKING_FOLDER, os.fsencode(other), _EXCHANGE) == 0
+    )

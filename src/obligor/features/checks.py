@@ -21,7 +21,8 @@ def check_links(view: View) -> None:
             parent, own = view.tables[link.parent], view.tables[name]
             theirs, ours = next(iter(link.key.items()))
             raise DataError(
-                f"table {name!r}: no row links to {link.parent!r}. Its {ours!r} holds {own.columns[ours].head(3).to_list()}, "
+                f"table {name!r}: no row links to {link.parent!r}. "
+                f"Its {ours!r} holds {own.columns[ours].head(3).to_list()}, "
                 f"and {theirs!r} there {parent.columns[theirs].head(3).to_list()}; check `key` and `parent`"
             )
         if link.same_day is None and not link.lag and not link.is_made_at_fit and _same_day_share(view, name) > 0.5:
@@ -46,10 +47,16 @@ def _same_day_share(view: View, name: str) -> float:
     time, cutoff = time_column(view.spec.tables[name]), view.spec.cases.time
     if time is None or cutoff is None:
         return 0.0
-    if view.tables[name].schema.columns[time].precision == view.database.cases.schema.columns[cutoff].precision == "instant":
+    if (
+        view.tables[name].schema.columns[time].precision
+        == view.database.cases.schema.columns[cutoff].precision
+        == "instant"
+    ):
         return 0.0
     slices, clock = view.whole_slices(name, *_queries(view, name)), view.clock
-    begins, ends = (slices.first_from(slices.time, clock.limit("day", same_day=s)[clock.moment[slices.case]]) for s in (False, True))
+    begins, ends = (
+        slices.first_from(slices.time, clock.limit("day", same_day=s)[clock.moment[slices.case]]) for s in (False, True)
+    )
     return float((ends - begins).sum() / max((slices.end - slices.start).sum(), 1))
 
 
@@ -98,7 +105,9 @@ def check_freshness(view: View, trained: dict[str, Freshness]) -> None:
             is_stale = dormant ** max(table.columns[key].n_unique() for key in link.key.values()) < _BY_CHANCE
         if is_stale:
             raise DataError(
-                f"table {name!r} looks out of date: its newest row ({table.columns[time].max():%Y-%m-%d}) is {lag:,.0f} days "
-                f"before the latest cutoff, against {usual.table_lag:,.0f} in training, so everyone would look dormant. "
+                f"table {name!r} looks out of date: "
+                f"its newest row ({table.columns[time].max():%Y-%m-%d}) is {lag:,.0f} days "
+                f"before the latest cutoff, against {usual.table_lag:,.0f} in training, "
+                "so everyone would look dormant. "
                 f"Pass a newer extract with --table {name}=FILE, or --allow-stale {name} if the gap is real"
             )

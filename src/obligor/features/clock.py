@@ -35,8 +35,13 @@ class Clock:
     def _earlier(self, period: str | None) -> pl.Series:
         return self._distinct.dt.offset_by(f"-{period}") if period else self._distinct
 
-    def limit(self, precision: Precision | None, *, same_day: bool | None = False, lag: str | None = None) -> np.ndarray:
-        """Times before this are visible. A day or a month counts once it has ended; `same_day` lets in the current one."""
+    def limit(
+        self, precision: Precision | None, *, same_day: bool | None = False, lag: str | None = None
+    ) -> np.ndarray:
+        """Times before this are visible.
+
+        A day or a month counts once it has ended; `same_day` lets in the current one.
+        """
         key = (precision, same_day, lag)
         if key not in self._known:
             step = _STEP.get(precision or "", "1d" if same_day else None)

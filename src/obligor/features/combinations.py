@@ -38,7 +38,9 @@ def _most_common(parts: np.ndarray) -> np.ndarray:
 COMBINATIONS = {
     "minus": Combination("{0} minus {1}", lambda x: x[0] - x[1], 2, "-"),
     "ratio": Combination("{0} over {1}", lambda x: x[0] / x[1], 2, "/"),
-    "position": Combination("where {0} lies from the lowest to the highest", lambda x: (x[0] - x[1]) / (x[2] - x[1]), 3),
+    "position": Combination(
+        "where {0} lies from the lowest to the highest", lambda x: (x[0] - x[1]) / (x[2] - x[1]), 3
+    ),
     "missing": Combination("number of missing values among {all}", lambda x: np.isnan(x).sum(axis=0).astype(float)),
     "sum": Combination("sum of {all}", lambda x: _fold(np.add, x, 0)),
     "mean": Combination("average of {all}", lambda x: _fold(np.add, x, 0) / _present(x)),

@@ -60,7 +60,13 @@ class Engine:
         self.view = View(database)
         self.reader = Reader(self.view)
 
-    def compute(self, plan: Program | Sequence[Node], cases: np.ndarray | None = None, *, known: Mapping[str, np.ndarray] | None = None) -> Matrix:
+    def compute(
+        self,
+        plan: Program | Sequence[Node],
+        cases: np.ndarray | None = None,
+        *,
+        known: Mapping[str, np.ndarray] | None = None,
+    ) -> Matrix:
         """The features of all cases, or of those at these positions. `known` aggregates are not computed again."""
         program = plan if isinstance(plan, Program) else Program(plan, self.database.schema, known or ())
         rows = self.view.cases(cases)
@@ -107,7 +113,9 @@ class Engine:
             if job.per:
                 own = self._regroup(own, job.per, job.inner)
             elif job.inner.nodes:
-                own.rows.known = dict(zip((n.name for n in job.inner.nodes), self.run(job.inner, own.rows), strict=True))
+                own.rows.known = dict(
+                    zip((n.name for n in job.inner.nodes), self.run(job.inner, own.rows), strict=True)
+                )
             for subset in remaining:
                 self._reduce(own, subset, out[:, part])
 
@@ -132,15 +140,25 @@ class Engine:
         def reduce_columns(columns: ColumnsJob) -> None:
             block = self.reader.block(columns.columns, slices.rows)
             values = [block[:, lane] for lane in range(len(columns.columns))]
-            thread_map(lambda span: kernels.sort_ties(block, ties[:, slice(*span)].copy()), spans(ties.shape[1]), rows=size)
+            thread_map(
+                lambda span: kernels.sort_ties(block, ties[:, slice(*span)].copy()), spans(ties.shape[1]), rows=size
+            )
             if len(columns.moment_windows):
-                trees = np.stack(thread_map(kernels.summary_tree, list(block.T), rows=size), axis=2) if has_trees else _NO_TREES
+                trees = (
+                    np.stack(thread_map(kernels.summary_tree, list(block.T), rows=size), axis=2)
+                    if has_trees
+                    else _NO_TREES
+                )
                 arguments = (block, trees, starts, ends, columns.moment_windows, columns.moment_outputs)
                 thread_map(lambda span: kernels.reduce_moments(*arguments, *span, out), spans(queries), rows=queries)
             calls = [(v, jobs) for v, jobs in zip(values, columns.sequences, strict=True) if len(jobs)]
-            work = [(*call, span) for call in calls for span in (spans(queries) if len(calls) < CORES else [(0, queries)])]
+            work = [
+                (*call, span) for call in calls for span in (spans(queries) if len(calls) < CORES else [(0, queries)])
+            ]
             thread_map(
-                lambda each: kernels.reduce_sequences(each[0], slices.time, origins, starts, ends, each[1], *each[2], out),
+                lambda each: kernels.reduce_sequences(
+                    each[0], slices.time, origins, starts, ends, each[1], *each[2], out
+                ),
                 work,
                 rows=size + queries,
             )
@@ -180,7 +198,9 @@ class Engine:
             rows = own.rows.take(at)
             for row, pick in wanted:
                 out[row] = np.nan
-                out[row, having] = self.reader.values(pick.of, rows) if pick.of else (origins[having] - own.time[at]) / DAY
+                out[row, having] = (
+                    self.reader.values(pick.of, rows) if pick.of else (origins[having] - own.time[at]) / DAY
+                )
 
 
 def _tie_breakers(schema: Schema, table: str) -> list[str]:
@@ -190,7 +210,7 @@ def _tie_breakers(schema: Schema, table: str) -> list[str]:
 def needed_columns(nodes: Sequence[Feature], spec: Spec, schema: Schema) -> dict[str, set[str]]:
     """The columns that a plan reads, by table, besides those that link and date the rows."""
     needed: dict[str, set[str]] = {CASES: set()}
-    for node in (each for node in nodes for each in node.walk()):
+    for node in (part for feature in nodes for part in feature.walk()):
         if isinstance(node, OverHistory):
             columns = needed.setdefault(node.table, set())
             columns.update(_tie_breakers(schema, node.table) if isinstance(node, Pick) else ())

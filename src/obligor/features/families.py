@@ -75,7 +75,9 @@ def recent_rows(history: HistoryProfile) -> Proposals:
 
 def latest_rows(history: HistoryProfile) -> Proposals:
     for position in (2, 3) if history.is_ordered and history.typical_rows >= 3 else ():
-        yield from _at(3 + position, [Pick(history.table, column.field, position=position) for column in history.numbers])
+        yield from _at(
+            3 + position, [Pick(history.table, column.field, position=position) for column in history.numbers]
+        )
 
 
 def distribution(history: HistoryProfile) -> Proposals:
@@ -155,7 +157,9 @@ def _first_stage(history: HistoryProfile) -> list[Node]:
     stats = "mean max last" if history.is_ordered else "mean max"
     inner = _aggregates(history, None, "count", ["all"])
     inner += [node for column in history.amounts for node in _aggregates(history, column.field, stats, ["all"])]
-    return inner + [node for each in _indicators(history, 4, 0.005) for node in _aggregates(history, each, "share", ["all"])]
+    return inner + [
+        node for each in _indicators(history, 4, 0.005) for node in _aggregates(history, each, "share", ["all"])
+    ]
 
 
 def changes(history: HistoryProfile) -> Proposals:
@@ -171,7 +175,12 @@ def changes(history: HistoryProfile) -> Proposals:
         yield 5, Combine("position", (last, of(field, "min"), of(field, "max")))
         yield from _at(6, [Combine("minus", (last, first)), Combine("minus", (middle, first))])
         if history.recent != history.whole:
-            yield 4, Combine("ratio" if column.is_positive else "minus", (of(field, "mean", history.recent), of(field, "mean")))
+            yield (
+                4,
+                Combine(
+                    "ratio" if column.is_positive else "minus", (of(field, "mean", history.recent), of(field, "mean"))
+                ),
+            )
 
 
 def _summaries(profile: Profile) -> list[Node]:
@@ -185,7 +194,11 @@ def _summaries(profile: Profile) -> list[Node]:
         fields = tuple(column.field for column in family)
         ops = ["mean", "min", "max", *["product"] * (len(family) <= 4)]
         nodes += [Combine(op, fields, labelled(f"{stem}.{op}")) for op in ops]
-        sums.append(Combine("normalised_sum", fields, labelled(f"{stem}.normalised_sum"), tuple(scale_of(c.values) for c in family)))
+        sums.append(
+            Combine(
+                "normalised_sum", fields, labelled(f"{stem}.normalised_sum"), tuple(scale_of(c.values) for c in family)
+            )
+        )
     return [*nodes, *sums, *(Combine("minus", pair) for pair in combinations(sums[:5], 2))]
 
 
@@ -202,12 +215,18 @@ def text(cases: Profile) -> Proposals:
     for column in cases.labels:
         if column.is_text:
             yield 1, Probe(column.field, "length")
-            yield from ((2 + rank // 25, Probe(column.field, "has", word)) for rank, word in enumerate(column.words(100)))
+            yield from (
+                (2 + rank // 25, Probe(column.field, "has", word)) for rank, word in enumerate(column.words(100))
+            )
 
 
 FAMILIES = {
-    "columns": Family("The case's own columns and those of its lookups, with a flag for each sentinel", for_cases=columns),
-    "aggregates": Family("Counts, sums, means, extremes, first and last by window; category shares", for_history=aggregates),
+    "columns": Family(
+        "The case's own columns and those of its lookups, with a flag for each sentinel", for_cases=columns
+    ),
+    "aggregates": Family(
+        "Counts, sums, means, extremes, first and last by window; category shares", for_history=aggregates
+    ),
     "recent_rows": Family("Means and maxima of the last and first few rows", for_history=recent_rows),
     "latest_rows": Family("The second and third latest rows as plain columns", for_history=latest_rows),
     "distribution": Family("Median, tails, skew, range, and distinct values per row", for_history=distribution),
@@ -218,9 +237,13 @@ FAMILIES = {
     "subsets": Family("Aggregates of frequent categories, non-zero rows, and rows like the case", for_history=subsets),
     "date_windows": Family("Windows by a history's other dates", for_history=date_windows),
     "two_stage": Family("Aggregates per loan, then per case", for_history=two_stage),
-    "changes": Family("Last against first and middle, position in the range, short over long window", for_history=changes),
+    "changes": Family(
+        "Last against first and middle, position in the range, short over long window", for_history=changes
+    ),
     "row_summaries": Family(
-        "Missing values per row, and summaries of column families", for_cases=case_summaries, for_history=history_summaries
+        "Missing values per row, and summaries of column families",
+        for_cases=case_summaries,
+        for_history=history_summaries,
     ),
     "text": Family("Length and frequent words of free text", for_cases=text),
     # These learn from the data, so the search makes them inside each fold.

@@ -160,7 +160,9 @@ def invert(positions: np.ndarray, first: int, last: int, places: np.ndarray) -> 
 
 
 @_kernel(*[_FLOATS] * WIDTH, _INTS, _BLOCK)
-def scatter_finite(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+def scatter_finite(
+    a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray, places: np.ndarray, out: np.ndarray
+) -> None:
     """Send four columns' rows to their places (-1: nowhere). That is one cache miss a row, where gathering has four."""
     zero = lanes(0.0, 0.0, 0.0, 0.0)
     for row in range(len(places)):
@@ -170,7 +172,9 @@ def scatter_finite(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray, p
 
 
 @_kernel(_INTS, _INTS, _INTS, _INTS, types.int64[::1])
-def first_at_or_after(times: np.ndarray, start: np.ndarray, end: np.ndarray, limit: np.ndarray, out: np.ndarray) -> None:
+def first_at_or_after(
+    times: np.ndarray, start: np.ndarray, end: np.ndarray, limit: np.ndarray, out: np.ndarray
+) -> None:
     """For each sorted slice, the position of its first time that is not before the slice's limit."""
     for query in range(len(start)):
         low, size, bound = start[query], end[query] - start[query], limit[query]
@@ -190,7 +194,9 @@ def sort_span(values: Any, start: int, end: int) -> None:
     while gap:
         for at in range(start + gap, end):
             value, to = values[at], at
-            while to - gap >= start and (values[to - gap] > value or (value != value and values[to - gap] == values[to - gap])):
+            while to - gap >= start and (
+                values[to - gap] > value or (value != value and values[to - gap] == values[to - gap])
+            ):
                 values[to] = values[to - gap]
                 to -= gap
             values[to] = value
@@ -282,7 +288,10 @@ def reduce_moments(
                     # Squares are taken about one of the window's own values, so that large ones do not cancel.
                     centre = if_equal(count, zero, value, centre)
                     offset = if_equal(value, value, value - centre, zero)
-                    count, total = count + if_equal(value, value, one, zero), total + if_equal(value, value, value, zero)
+                    count, total = (
+                        count + if_equal(value, value, one, zero),
+                        total + if_equal(value, value, value, zero),
+                    )
                     offsets, squares = offsets + offset, squares + offset * offset
                     low, high = if_less(value, low, value, low), if_less(high, value, value, high)
             blank, share = if_equal(count, zero, nan, zero), one / count

@@ -85,7 +85,9 @@ def root(_context: Any, value: Any) -> Any:
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_context: Any, left: Any, right: Any) -> Any:
-        return _LANES(_LANES, _LANES), lambda _context, builder, _signature, values: getattr(builder, instruction)(*values)
+        return _LANES(_LANES, _LANES), lambda _context, builder, _signature, values: getattr(builder, instruction)(
+            *values
+        )
 
     overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
 

@@ -28,7 +28,9 @@ def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _integers(left: pl.Series, right: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     if left.dtype == pl.String:
         known = pl.Enum(left.drop_nulls().unique())
-        left, right = (side.cast(known, strict=False).to_physical().cast(pl.Int64).fill_null(-1) for side in (left, right))
+        left, right = (
+            side.cast(known, strict=False).to_physical().cast(pl.Int64).fill_null(-1) for side in (left, right)
+        )
     return left.cast(pl.Int64).fill_null(0).to_numpy(), right.cast(pl.Int64).fill_null(0).to_numpy()
 
 

@@ -134,14 +134,18 @@ class Profile:
 
     def _profile(self, field: Field) -> ColumnProfile:
         reader, table = self.engine.reader, self.engine.database.tables[field.table]
-        column = ColumnProfile(field, reader.values(field, self.rows), reader.levels(field) if field.is_label else [], [])
+        column = ColumnProfile(
+            field, reader.values(field, self.rows), reader.levels(field) if field.is_label else [], []
+        )
         if field.holds != "number" or table.schema.columns[field.column].kind != "number":
             return column
         if sentinels := find_sentinels(*column.counts):
             field = replace(field, sentinels=tuple(sentinels))
             column = ColumnProfile(field, reader.values(field, self.rows), [], sentinels)
         if field.column in table.uncleaned:
-            before = self.engine.view.look_up(self.rows, field.table).numbers(table.numbers(field.column, cleaned=False))
+            before = self.engine.view.look_up(self.rows, field.table).numbers(
+                table.numbers(field.column, cleaned=False)
+            )
             blanked = np.unique(before[np.isnan(column.values) & np.isfinite(before)]).tolist()
             column.flags = blanked if len(blanked) <= 5 else column.flags
         return column
@@ -183,7 +187,9 @@ class Profile:
         found: dict[str, list[ColumnProfile]] = {}
         for column in self.numbers:
             if column.distinct:
-                found.setdefault(f"{column.field.table}.{re.sub(r'[0-9]+', '#', column.field.column)}", []).append(column)
+                found.setdefault(f"{column.field.table}.{re.sub(r'[0-9]+', '#', column.field.column)}", []).append(
+                    column
+                )
         return {stem: columns for stem, columns in found.items() if len(columns) >= 3}
 
 

@@ -111,7 +111,9 @@ class HistoryJob:
     @cached_property
     def inner(self) -> "Program":
         """The first stage of its two-stage features."""
-        return Program(unique(each for _, node in self.outputs for part in node.parts for each in _beneath(part)), self.schema)
+        return Program(
+            unique(each for _, node in self.outputs for part in node.parts for each in _beneath(part)), self.schema
+        )
 
     @cached_property
     def compares_with_case(self) -> bool:
@@ -124,7 +126,9 @@ class HistoryJob:
     @cached_property
     def packed(self) -> "HistoryJob":
         """The same job, writing to a matrix of its own."""
-        return HistoryJob(self.table, self.per, self.schema, [(row, node) for row, (_, node) in enumerate(self.outputs)])
+        return HistoryJob(
+            self.table, self.per, self.schema, [(row, node) for row, (_, node) in enumerate(self.outputs)]
+        )
 
 
 class Program:

@@ -19,8 +19,8 @@ from obligor.features.engine import Engine
 from obligor.features.families import FAMILIES
 from obligor.features.plan import Aggregate, Node, OverHistory, Pick
 from obligor.features.profile import HistoryProfile, Profile, profile_history, sample_cases
-from obligor.features.statistics import STATISTICS
 from obligor.features.program import depends_on_case
+from obligor.features.statistics import STATISTICS
 from obligor.spec import CASES, Spec
 from obligor.tables.typing import matches
 
@@ -91,21 +91,27 @@ def propose(engine: Engine, cases: np.ndarray | None = None, *, limit: int | Non
     known = {node.name: node for node in [*fields_of(database, CASES).values(), *(n for _, n, _ in offered), *declared]}
     declared += combined_features(engine, known, sample)
     forced = find_features(spec.features.force, known, "features.force")
-    find_features(spec.features.ban, known | {part.name: part for n in known.values() for part in n.walk()}, "features.ban")
+    find_features(
+        spec.features.ban, known | {part.name: part for n in known.values() for part in n.walk()}, "features.ban"
+    )
 
     room = int(spec.features.memory_gb * 2**30 / (4 * max(database.cases.height, 1)))
     limit = min(spec.features.propose, room, limit or room)
     ranked = _ranked([each for each in offered if not is_banned(each[1], spec)])
     kept = {*list(ranked)[:limit], *forced}
     family_of = {node: name for _, node, name in offered if node in kept and ranked.get(node, name) == name}
-    family_of |= {node: DECLARED for node in [*declared, *forced] if node not in family_of and not is_banned(node, spec)}
+    family_of |= {
+        node: DECLARED for node in [*declared, *forced] if node not in family_of and not is_banned(node, spec)
+    }
     left_out = Counter(name for node, name in ranked.items() if node not in family_of)
     notes = [f"Not used, as they look like ids: {', '.join(c.field.name for c in own.ids)}."] if own.ids else []
     if left_out:
         listed = ", ".join(f"{count:,} {name}" for name, count in left_out.most_common())
         notes.append(f"To stay within {limit:,} features, proposal left out {left_out.total():,}: {listed}.")
     for table, count in too_slow.items():
-        notes.append(f"Many cases share the rows of {table!r}, so proposal left out {count:,} features that reread them.")
+        notes.append(
+            f"Many cases share the rows of {table!r}, so proposal left out {count:,} features that reread them."
+        )
     return Proposal(family_of, known, forced, histories, notes)
 
 

@@ -30,7 +30,9 @@ class Rows:
 
     def take(self, at: np.ndarray) -> "Rows":
         known = {name: values[at] for name, values in self.known.items()}
-        return Rows(self.table, self.positions[at], None if self.case is None else self.case[at], known, self.has_absent)
+        return Rows(
+            self.table, self.positions[at], None if self.case is None else self.case[at], known, self.has_absent
+        )
 
     def places(self, height: int) -> np.ndarray:
         """Where each row of the table stands among these, or -1."""
@@ -110,7 +112,9 @@ class Slices:
 
     def _taking(self, at: np.ndarray, breaks: np.ndarray, start: np.ndarray, end: np.ndarray) -> "Slices":
         time = self.time[at]
-        return Slices(self.rows.take(at), time, time if self.tick is self.time else self.tick[at], breaks, start, end, self.case)
+        return Slices(
+            self.rows.take(at), time, time if self.tick is self.time else self.tick[at], breaks, start, end, self.case
+        )
 
     def chunks(self) -> Iterator[tuple[slice, "Slices"]]:
         """Runs of queries that are small enough to expand."""

@@ -11,11 +11,10 @@ from obligor.execution.threads import thread_map
 from obligor.features import kernels
 from obligor.features.combinations import COMBINATIONS
 from obligor.features.lanes import WIDTH
-from obligor.features.plan import Combine, Condition, Field, Formula, Node, OverHistory, Probe, Same
+from obligor.features.plan import Combine, Condition, Field, Formula, Node, Probe, Same
 from obligor.features.rows import Rows
 from obligor.features.visibility import View
 from obligor.spec import CASES, DAY
-from obligor.tables.database import Database
 from obligor.tables.expressions import CUTOFF, evaluate, holds, inputs
 from obligor.tables.roles import time_column
 from obligor.tables.table import NO_TIME, codes_in, floats, micros
@@ -69,7 +68,10 @@ class Reader:
             places, spare_lane = rows.places(table.height), np.zeros(_CHUNK)
 
             def scatter(start: int) -> None:
-                parts = [plain[lane].slice(start, _CHUNK).to_numpy() if lane in plain else spare_lane for lane in range(WIDTH)]
+                parts = [
+                    plain[lane].slice(start, _CHUNK).to_numpy() if lane in plain else spare_lane
+                    for lane in range(WIDTH)
+                ]
                 kernels.scatter_finite(*parts, places[start : start + _CHUNK], block)
 
             thread_map(scatter, range(0, table.height, _CHUNK), rows=len(rows))

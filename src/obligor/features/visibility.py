@@ -68,7 +68,9 @@ class View:
             kept = np.flatnonzero(keep)
             positions, ticks, starts = order_rows(below[kept], tick[kept], count)
             positions = kept[positions]
-        return Index(above, positions, time[positions] if link.order else ticks, ticks, starts, np.count_nonzero(has_parent))
+        return Index(
+            above, positions, time[positions] if link.order else ticks, ticks, starts, np.count_nonzero(has_parent)
+        )
 
     def groups(self, rows: Rows, child: str) -> np.ndarray:
         """The number of the key by which each row links to a child table, or -1."""
@@ -159,7 +161,9 @@ class View:
     def subdivide(self, groups: np.ndarray, rows: Rows, column: str) -> np.ndarray:
         """Number the distinct pairs of a group and a column's value."""
         codes, levels = self.tables[rows.table].coded(column)
-        return numbered(groups * (len(levels) + 1) + np.nan_to_num(rows.numbers(codes), nan=len(levels)).astype(np.int64))[0]
+        return numbered(
+            groups * (len(levels) + 1) + np.nan_to_num(rows.numbers(codes), nan=len(levels)).astype(np.int64)
+        )[0]
 
     def descend(self, own: Slices, child: str) -> Slices:
         """All visible rows of a child table under each query's own rows, as one history."""
@@ -179,7 +183,11 @@ class View:
             return start, end
         if not (rows := ROW_WINDOW.fullmatch(window)):
             is_relative = self.spec.tables[slices.rows.table].offset
-            since = np.full(len(start), -length(window)) if is_relative else self.clock.back(window)[self.clock.moment[slices.case]]
+            since = (
+                np.full(len(start), -length(window))
+                if is_relative
+                else self.clock.back(window)[self.clock.moment[slices.case]]
+            )
             return slices.first_from(slices.time, since), end
 
         def edge(at: np.ndarray, past: int) -> np.ndarray:

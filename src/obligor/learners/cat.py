@@ -33,11 +33,17 @@ class CatBooster:
 
     @classmethod
     def fit(cls, task: Task) -> Self:
-        settings = _BASE | task.settings | {"iterations": task.rounds(), "random_seed": task.seed, "thread_count": task.threads}
+        settings = (
+            _BASE
+            | task.settings
+            | {"iterations": task.rounds(), "random_seed": task.seed, "thread_count": task.threads}
+        )
         if task.monotone is not None:
             settings["monotone_constraints"] = task.monotone.tolist()
         booster = catboost.CatBoost(settings)
-        stopping = {"eval_set": _pool(task.valid, task.threads), "early_stopping_rounds": task.patience} if task.valid else {}
+        stopping = (
+            {"eval_set": _pool(task.valid, task.threads), "early_stopping_rounds": task.patience} if task.valid else {}
+        )
         booster.fit(_pool(task.train, task.threads), callbacks=[_Deadline(task)], **stopping)
         return cls(booster)
 
@@ -52,9 +58,13 @@ class CatBooster:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         threads = CORES if len(x) > 200 else 1
-        return np.asarray(self.booster.predict(catboost.FeaturesData(np.asfortranarray(x)), "RawFormulaVal", thread_count=threads))
+        return np.asarray(
+            self.booster.predict(catboost.FeaturesData(np.asfortranarray(x)), "RawFormulaVal", thread_count=threads)
+        )
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
         pool = catboost.Pool(np.asfortranarray(x))
-        values = self.booster.get_feature_importance(pool, type="ShapValues", shap_calc_type="Approximate", thread_count=CORES)
+        values = self.booster.get_feature_importance(
+            pool, type="ShapValues", shap_calc_type="Approximate", thread_count=CORES
+        )
         return np.asarray(values[:, :-1])

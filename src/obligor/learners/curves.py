@@ -1,4 +1,6 @@
-"""One piecewise-linear curve for each column: the input scaling of the smooth learners, and the linear ones' whole model."""
+"""One piecewise-linear curve for each column: the input scaling of the smooth learners, and the linear ones'
+whole model.
+"""
 
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -43,5 +45,7 @@ class Curves:
 def gappy_columns(x: np.ndarray) -> np.ndarray:
     """One column for each distinct pattern of missing values that is common enough to learn from."""
     gaps = np.isnan(x[:: 1 + len(x) // 5000]).T
-    firsts = {np.packbits(gap).tobytes(): at for at, gap in reversed(list(enumerate(gaps))) if 0.005 < gap.mean() < 0.995}
+    firsts = {
+        np.packbits(gap).tobytes(): at for at, gap in reversed(list(enumerate(gaps))) if 0.005 < gap.mean() < 0.995
+    }
     return np.array(sorted(firsts.values()), np.int64)

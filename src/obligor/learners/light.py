@@ -89,7 +89,9 @@ class LightBooster:
         starts, paths = self._paths
         reached = (self._run(x, pred_leaf=True).reshape(len(x), -1) + starts).ravel()
         edges = np.arange(len(x) + 1) * len(starts)
-        return np.asarray((sparse.csr_array((np.ones(len(reached)), reached, edges), (len(x), paths.shape[0])) @ paths).toarray())
+        return np.asarray(
+            (sparse.csr_array((np.ones(len(reached)), reached, edges), (len(x), paths.shape[0])) @ paths).toarray()
+        )
 
 
 class LightForest(LightBooster):

@@ -1,19 +1,21 @@
 """Logistic regression and a linear SVM, on rank-normalised columns with an optional bend in each."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from safetensors import numpy as safetensors
+from scipy.linalg import lu_factor, lu_solve
+from scipy.special import expit
 
 from obligor.execution.folders import Attachment
 from obligor.learners.curves import Curves, gappy_columns
 from obligor.learners.protocol import Task
 from obligor.validation.calibration import logistic_line
-from obligor.validation.metrics import log_loss, sigmoid
+from obligor.validation.metrics import log_loss, logit
 
-_SIZES = 3e-4 * 3.0 ** np.arange(9)  # Inverse penalties, strongest penalty first.
+_SIZES = [3e-4 * 3**step for step in range(9)]  # Inverse penalties, strongest penalty first.
+_MOST_STEPS = 15
 _BENDS = (-1.0, -0.4, 0.4, 1.0)
 
 
@@ -27,36 +29,35 @@ class Logistic:
         self.curves, self.intercept, self.size = curves, intercept, size
 
     @staticmethod
-    def _loss(y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's loss and its slope."""
-        return np.logaddexp(0, margin) - y * margin, sigmoid(margin) - y
+    def _loss(y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's loss, and its first and second derivatives."""
+        probability = expit(margin).clip(1e-12, 1 - 1e-12)
+        return -np.log(np.where(y, probability, 1 - probability)), probability - y, probability * (1 - probability)
 
     @classmethod
     def fit(cls, task: Task) -> Self:
-        train, bent = task.train, task.settings.get("bent", 0)
+        train, valid, bent = task.train, task.valid, task.settings.get("bent", 0)
         curves, gappy = Curves.normalising(train.x), gappy_columns(train.x)
 
         def design(x: np.ndarray) -> np.ndarray:
-            return np.concatenate([*_basis(curves(x).astype(np.float32), bent), np.isnan(x[:, gappy])], axis=1)
+            columns = [*_basis(curves(x).astype(np.float32), bent), np.isnan(x[:, gappy]), np.ones((len(x), 1), bool)]
+            return np.concatenate([column.T for column in columns]).T
 
-        inputs = design(train.x)
-        solve, line = cls._solver(inputs, task), (1.0, 0.0)
-        checks = design(task.valid.x) if task.valid else inputs[:0]
-        best, least, size = np.zeros(inputs.shape[1] + 1), np.inf, task.size or 0.0
-        if not task.valid:
-            best = solve(size, best)
-        for trial in _SIZES.tolist() if task.valid else ():
-            assert task.valid
-            weights = solve(trial, best)
-            line = cls._line(task, inputs @ weights[:-1] + weights[-1])
-            loss = log_loss(task.valid.y, line[0] * (checks @ weights[:-1] + weights[-1]) + line[1], task.valid.weight)
-            if loss > least - 1e-6:
+        inputs, checks = design(train.x), design((valid or train).x[: None if valid else 0])
+        weights = np.append(np.zeros(inputs.shape[1] - 1), logit(np.average(train.y, weights=train.weight)))
+        best, least, size = weights, np.inf, 0.0
+        for trial in [task.size] if task.size else _SIZES:
+            weights = cls._solve(inputs, task, trial, weights)
+            slope, shift = cls._line(task, inputs @ weights.astype(np.float32))
+            loss = (
+                log_loss(valid.y, slope * (checks @ weights.astype(np.float32)) + shift, valid.weight) if valid else 0.0
+            )
+            if loss > least - 1e-5:
                 break
-            best, least, size = weights, loss, trial
+            best, least, size = np.append(slope * weights[:-1], slope * weights[-1] + shift), loss, trial
             if task.is_late():
                 break
-        slope, shift = cls._line(task, inputs @ best[:-1] + best[-1])
-        return cls._folded(curves, gappy, bent, slope * best[:-1], slope * best[-1] + shift, size)
+        return cls._folded(curves, gappy, bent, best[:-1], best[-1], size)
 
     @staticmethod
     def _line(task: Task, margin: np.ndarray) -> tuple[float, float]:
@@ -64,32 +65,33 @@ class Logistic:
         return 1.0, 0.0
 
     @classmethod
-    def _solver(cls, inputs: np.ndarray, task: Task) -> Callable[[float, np.ndarray], np.ndarray]:
-        from scipy.optimize import minimize
+    def _solve(cls, inputs: np.ndarray, task: Task, size: float, start: np.ndarray) -> np.ndarray:
+        """Newton's method, which needs few steps from the last penalty's answer. The last weight is the intercept."""
+        y, weight = task.train.y, task.train.weight
+        penalty = np.append(np.full(len(start) - 1, 1 / size), 1e-6)
 
-        y, weight, centre = task.train.y, task.train.weight, inputs.mean(axis=0)
+        def at(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            losses, slopes, bends = cls._loss(y, (inputs @ weights.astype(np.float32)).astype(float))
+            return weight @ losses + penalty @ weights**2 / 2, slopes * weight, bends * weight
 
-        def solve(size: float, start: np.ndarray) -> np.ndarray:
-            def objective(at: np.ndarray) -> tuple[float, np.ndarray]:
-                losses, slopes = cls._loss(y, inputs @ at[:-1].astype(np.float32) + (at[-1] - centre @ at[:-1]))
-                slopes = slopes * weight
-                gradient = slopes.astype(np.float32) @ inputs - centre * slopes.sum() + at[:-1] / size
-                return weight @ losses + at[:-1] @ at[:-1] / size / 2, np.append(gradient, slopes.sum())
-
-            def stop_if_late(_at: np.ndarray) -> None:
-                if task.is_late():
-                    raise StopIteration
-
-            # The intercept is sought for centred columns, which takes far fewer steps.
-            centred = np.append(start[:-1], start[-1] + centre @ start[:-1])
-            options = {"maxiter": 80, "ftol": 1e-6}
-            found = minimize(objective, centred, jac=True, method="L-BFGS-B", options=options, callback=stop_if_late).x
-            return np.append(found[:-1], found[-1] - centre @ found[:-1])
-
-        return solve
+        weights, (loss, slopes, bends) = start, at(start)
+        for number in range(_MOST_STEPS):
+            if number % 3 == 0:  # The curvature is the costly part, and changes slowly.
+                scaled = inputs * np.sqrt(bends, dtype=np.float32)[:, None]
+                curvature = lu_factor(scaled.T @ scaled + np.diag(penalty))
+            gradient = slopes.astype(np.float32) @ inputs + penalty * weights
+            step = lu_solve(curvature, gradient)
+            if gradient @ step < 0.02 or (number and task.is_late()):
+                break
+            while (tried := at(weights - step))[0] > loss and np.abs(step).max() > 1e-6:
+                step /= 2
+            weights, (loss, slopes, bends) = weights - step, tried
+        return weights
 
     @classmethod
-    def _folded(cls, curves: Curves, gappy: np.ndarray, bent: int, weights: np.ndarray, intercept: float, size: float) -> Self:
+    def _folded(
+        cls, curves: Curves, gappy: np.ndarray, bent: int, weights: np.ndarray, intercept: float, size: float
+    ) -> Self:
         """Fold the weights into the curves, so that a score is the sum of one curve a column."""
         heights, missing, at = np.zeros_like(curves.heights), np.zeros_like(curves.missing), 0
         for part in _basis(curves.heights.T, bent):
@@ -105,7 +107,9 @@ class Logistic:
         return cls(Curves(**arrays), intercept)
 
     def save(self) -> Attachment:
-        return Attachment(".safetensors", safetensors.save(vars(self.curves) | {"intercept": np.array([self.intercept])}))
+        return Attachment(
+            ".safetensors", safetensors.save(vars(self.curves) | {"intercept": np.array([self.intercept])})
+        )
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return np.asarray(self.curves(x).sum(axis=1) + self.intercept)
@@ -118,10 +122,10 @@ class LinearSVM(Logistic):
     """Squared hinge loss, with Platt scaling of the margin."""
 
     @staticmethod
-    def _loss(y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _loss(y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         sign = 2.0 * y - 1
         shortfall = np.maximum(1 - sign * margin, 0)
-        return shortfall**2 / 4, -sign * shortfall / 2
+        return shortfall**2 / 4, -sign * shortfall / 2, (shortfall > 0) / 2 + 1e-3
 
     @staticmethod
     def _line(task: Task, margin: np.ndarray) -> tuple[float, float]:

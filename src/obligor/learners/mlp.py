@@ -10,7 +10,7 @@ from obligor.learners.curves import Curves, gappy_columns
 from obligor.learners.protocol import Task
 from obligor.validation.metrics import log_loss, logit
 
-_MOST_EPOCHS, _PATIENCE, _BATCH = 60, 4, 256
+_MOST_EPOCHS, _PATIENCE = 60, 4
 _LAYERS = ("inner", "inner_bias", "outer", "outer_bias")
 
 
@@ -28,18 +28,18 @@ class Perceptron:
         inputs, checks = (model._inputs(data.x).astype(np.float32, order="C") for data in (train, valid or train))
         network = MLPClassifier(
             (task.settings.get("width", 64),),
-            alpha=task.settings.get("penalty", 0.3),
-            learning_rate_init=task.settings.get("learning_rate", 0.002),
-            batch_size=min(_BATCH, max(len(inputs) // 20, 2)),
+            alpha=task.settings.get("penalty", 1.0),
+            learning_rate_init=task.settings.get("learning_rate", 0.003),
+            batch_size=int(np.clip(len(inputs) // 30, 2, 2048)),
             random_state=np.random.RandomState(task.seed),
         )
-        network.partial_fit(inputs[:_BATCH], train.y[:_BATCH], classes=[0, 1])
+        network.partial_fit(inputs[: network.batch_size], train.y[: network.batch_size], classes=[0, 1])
         # Start from the base rate and near-silent units, so that early epochs add signal rather than remove noise.
         network.coefs_[1] *= 0.1
         network.intercepts_[1][:] = logit(np.average(train.y, weights=train.weight))
         averaged, best, least = cls._layers(network), cls._layers(network), np.inf
         for epoch in range(1, task.rounds(_MOST_EPOCHS) + 1):
-            network.partial_fit(inputs, train.y, sample_weight=train.weight)
+            network.partial_fit(inputs, train.y, sample_weight=train.weight if np.ptp(train.weight) else None)
             # An average of the latest epochs' weights is steadier than the last one's.
             step = max(1 / epoch, 0.3)
             averaged = {name: (1 - step) * averaged[name] + step * now for name, now in cls._layers(network).items()}
@@ -54,7 +54,9 @@ class Perceptron:
     @staticmethod
     def _layers(network: Any) -> dict[str, np.ndarray]:
         coefs, biases = network.coefs_, network.intercepts_
-        return dict(zip(_LAYERS, (each.astype(float) for each in (coefs[0], biases[0], coefs[1][:, 0], biases[1])), strict=True))
+        return dict(
+            zip(_LAYERS, (each.astype(float) for each in (coefs[0], biases[0], coefs[1][:, 0], biases[1])), strict=True)
+        )
 
     def _inputs(self, x: np.ndarray) -> np.ndarray:
         return np.concatenate([self.curves(x), np.isnan(x[:, self.arrays["gappy"]])], axis=1)
@@ -64,7 +66,9 @@ class Perceptron:
         return cls(safetensors.load(saved.content))
 
     def save(self) -> Attachment:
-        return Attachment(".safetensors", safetensors.save({k: np.ascontiguousarray(v) for k, v in self.arrays.items()}))
+        return Attachment(
+            ".safetensors", safetensors.save({k: np.ascontiguousarray(v) for k, v in self.arrays.items()})
+        )
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return _forward(self.arrays, self._inputs(x))
@@ -82,4 +86,6 @@ class Perceptron:
 
 
 def _forward(layers: dict[str, np.ndarray], inputs: np.ndarray) -> np.ndarray:
-    return np.asarray(np.maximum(inputs @ layers["inner"] + layers["inner_bias"], 0) @ layers["outer"] + layers["outer_bias"])
+    return np.asarray(
+        np.maximum(inputs @ layers["inner"] + layers["inner_bias"], 0) @ layers["outer"] + layers["outer_bias"]
+    )

@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import BaseModel, field_validator
 
 from obligor.encoders import AnyEncoder
-from obligor.encoders.base import Lesson
 from obligor.encoders.groups import WithinGroup
 from obligor.execution.folders import Attachment
 from obligor.features.engine import Matrix
@@ -109,17 +108,19 @@ class Blend(BaseModel):
 
     def rescaled(self, slope: float, intercept: float) -> "Blend":
         def scaled(bag: Bag) -> Bag:
-            return Bag(encoders=bag.encoders, members=[m.model_copy(update={"weight": m.weight * slope}) for m in bag.members])
+            return Bag(
+                encoders=bag.encoders, members=[m.model_copy(update={"weight": m.weight * slope}) for m in bag.members]
+            )
 
         return Blend(bags=list(map(scaled, self.bags)), intercept=self.intercept * slope + intercept)
 
-    def among_peers(self, peers: Matrix) -> "Blend":
-        """With the statistics within groups taken from these cases, in place of the training cases."""
-        nothing = np.zeros(peers.values.shape[1])
-        lesson = Lesson(peers, nothing, nothing)
+    @property
+    def needs_peers(self) -> bool:
+        return any(isinstance(e, WithinGroup) and e.from_peers for bag in self.bags for e in bag.encoders)
 
+    def among_peers(self, peers: Matrix) -> "Blend":
         def refitted(bag: Bag) -> Bag:
-            encoders = [e.fit(lesson) if isinstance(e, WithinGroup) and e.inputs[1:] else e for e in bag.encoders]
+            encoders = [e.among(peers) if isinstance(e, WithinGroup) and e.from_peers else e for e in bag.encoders]
             return Bag(encoders=encoders, members=bag.members)
 
         return Blend(bags=list(map(refitted, self.bags)), intercept=self.intercept)
@@ -127,7 +128,10 @@ class Blend(BaseModel):
 
 def encode(matrix: Matrix, plain: list[str], encoders: list[AnyEncoder]) -> np.ndarray:
     """The plain features, then the encoders' outputs, one row each."""
-    rows = [matrix.values[[matrix.row_of[name] for name in plain]], *(encoder.transform(matrix) for encoder in encoders)]
+    rows = [
+        matrix.values[[matrix.row_of[name] for name in plain]],
+        *(encoder.transform(matrix) for encoder in encoders),
+    ]
     return finite(np.concatenate(rows, dtype=np.float32))
 
 

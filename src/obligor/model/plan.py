@@ -39,7 +39,9 @@ class FeaturePlan(BaseModel):
         spec, types = engine.database.spec, engine.database.schema
         needed = needed_columns(features, spec, types)
         kept = {name: _as_parquet(frame) for name, frame in made.items() if name in needed}
-        return cls(spec=spec, types=types, features=features, freshness=measure_freshness(engine.view, needed), made=kept)
+        return cls(
+            spec=spec, types=types, features=features, freshness=measure_freshness(engine.view, needed), made=kept
+        )
 
     @cached_property
     def program(self) -> Program:
@@ -54,8 +56,12 @@ class FeaturePlan(BaseModel):
         types = self.types.model_copy(deep=True)
         types.tables[CASES].columns.setdefault(name, column)
         if types.tables[CASES].columns[name].kind != column.kind:
-            raise DataError(f"column {name!r} was a {types.tables[CASES].columns[name].kind} at fit, not a {column.kind}")
-        return FeaturePlan(spec=self.spec, types=types, features=self.features, freshness=self.freshness, made=self.made)
+            raise DataError(
+                f"column {name!r} was a {types.tables[CASES].columns[name].kind} at fit, not a {column.kind}"
+            )
+        return FeaturePlan(
+            spec=self.spec, types=types, features=self.features, freshness=self.freshness, made=self.made
+        )
 
     def open(
         self,
@@ -96,7 +102,10 @@ class FeaturePlan(BaseModel):
         """The columns that labels are read from."""
         cases = self.spec.cases
         block = cases.label or cases.events
-        needed = {name: set(read_by_sql(self.spec, name, only_labels=True)) for name in [CASES, *([block.table] if block else [])]}
+        needed = {
+            name: set(read_by_sql(self.spec, name, only_labels=True))
+            for name in [CASES, *([block.table] if block else [])]
+        }
         needed[CASES].update(name for name in (None if block else cases.target, cases.weight) if name)
         return needed
 

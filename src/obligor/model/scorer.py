@@ -81,18 +81,27 @@ class Model:
         groups from. A model built from an event log makes its own cases, at `cutoff` or else for the coming period.
         `top` keeps that many of the highest scores for each value of `top_per` (default: the first id column).
         """
-        engine, blend = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale), self.blend
-        if peers is not None:
-            blend = blend.among_peers(self.plan.open(peers, tables, allow_stale=allow_stale).compute(self.plan.program))
-        probability = sigmoid(self.log_odds(engine, blend))
+        if self.blend.needs_peers != (peers is not None):
+            raise DataError(
+                "this model compares each case with its peers; pass them with --peers FILE, which may be the cases' own"
+                if peers is None
+                else "this model takes no peers; for that, set peers = true under [[features.fitted]] and refit"
+            )
+        engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale)
+        probability = sigmoid(
+            self.log_odds(engine, None if peers is None else self.plan.open(peers, tables, allow_stale=allow_stale))
+        )
         scores = engine.database.ids.with_columns(probability=probability)
         if decisions:
             decision = np.where(probability >= self.manifest.threshold, "decline", "approve")
             scores = scores.with_columns(grade=grade_of(probability, self.manifest.grades), decision=decision)
         return scores if top is None else _top(scores, top, top_per or scores.columns[0])
 
-    def log_odds(self, engine: Engine, blend: Blend | None = None) -> np.ndarray:
-        return np.concatenate([np.empty(0), *map((blend or self.blend).log_odds, self.batches(engine))])
+    def log_odds(self, engine: Engine, peers: Engine | None) -> np.ndarray:
+        blend = (
+            self.blend.among_peers(peers.compute(self.plan.program)) if peers and self.blend.needs_peers else self.blend
+        )
+        return np.concatenate([np.empty(0), *map(blend.log_odds, self.batches(engine))])
 
     def batches(self, engine: Engine) -> Iterator[Matrix]:
         """The model's features, for as many cases at a time as fit in a bounded amount of memory."""
@@ -102,7 +111,10 @@ class Model:
             yield engine.compute(self.plan.program, np.arange(start, min(start + size, count)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model's folder, whole or not at all. It may replace a model or an empty folder, and nothing else."""
+        """Write the model's folder, whole or not at all.
+
+        It may replace a model or an empty folder, and nothing else.
+        """
         folder = check_destination(path)
         with replacing_folder(folder) as draft:
             body = self.manifest.model_dump(mode="json", context={"folder": draft})
@@ -165,12 +177,16 @@ def load(path: str | os.PathLike[str]) -> Model:
     folder = Path(path)
     body = _read_manifest(folder)
     if body.get("format") != FORMAT:
-        raise ModelError(f"{folder} has format {body.get('format')!r}, and this Obligor reads {FORMAT}; upgrade Obligor")
+        raise ModelError(
+            f"{folder} has format {body.get('format')!r}, and this Obligor reads {FORMAT}; upgrade Obligor"
+        )
     if body.pop("checksum", None) != _checksum(body):
         raise ModelError(f"{folder / MANIFEST} was changed or damaged; copy the folder again, or refit")
     try:
         manifest = Manifest.model_validate(body, context={"folder": folder})
     except ValidationError as error:
         first = error.errors()[0]
-        raise ModelError(f"{folder / MANIFEST} cannot be read at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise ModelError(
+            f"{folder / MANIFEST} cannot be read at {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        ) from None
     return Model(manifest, {name: (folder / name).read_bytes() for name in DOCUMENTS if (folder / name).is_file()})

@@ -24,20 +24,34 @@ class Report:
         return render(self.title, self.summary, {name: table for name, table in self.tables.items() if table.height})
 
     def to_excel(self) -> bytes:
-        figures = [(name, value) for key in ("headline", "trend", "ageing", "comparison") for name, value in _flat(self.summary, key)]
+        figures = [
+            (name, value)
+            for key in ("headline", "trend", "ageing", "comparison")
+            for name, value in _flat(self.summary, key)
+        ]
         sheets = {
             "Figures": pl.DataFrame(figures, {"figure": pl.String, "value": pl.Float64}, orient="row"),
             "Waterfall": pl.DataFrame(list(self.summary["waterfall"].items()), ["step", "cases"], orient="row"),
         }
-        write_workbook(sheets | {name: table for name, table in self.tables.items() if table.height}, buffer := io.BytesIO())
+        write_workbook(
+            sheets | {name: table for name, table in self.tables.items() if table.height}, buffer := io.BytesIO()
+        )
         return buffer.getvalue()
 
     def to_json(self) -> str:
-        return json.dumps(self.summary | {"tables": {name: table.to_dicts() for name, table in self.tables.items()}}, indent=1, default=str)
+        return json.dumps(
+            self.summary | {"tables": {name: table.to_dicts() for name, table in self.tables.items()}},
+            indent=1,
+            default=str,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page, the workbook or the JSON, by the file's ending."""
-        forms = {".html": lambda: self.to_html().encode(), ".xlsx": self.to_excel, ".json": lambda: self.to_json().encode()}
+        forms = {
+            ".html": lambda: self.to_html().encode(),
+            ".xlsx": self.to_excel,
+            ".json": lambda: self.to_json().encode(),
+        }
         if (form := forms.get(Path(path).suffix.lower())) is None:
             raise DataError(f"cannot write {path}: a report's name must end in {', '.join(forms)}")
         with replacing(Path(path)) as draft:

@@ -15,17 +15,41 @@ _CYCLE = (_BLUE, _ORANGE, "#2e8b57", "#8e44ad", "#c0392b", "#16a2b8", "#7a6a00",
 
 def _chart(kind: type, *, width: int = 460, height: int = 290, colours: Sequence[str] = _CYCLE, **options: Any) -> Any:
     sizes = dict.fromkeys(("label_font_size", "major_label_font_size", "legend_font_size", "title_font_size"), 12)
-    greys = dict.fromkeys(("foreground", "foreground_strong"), "#39424e") | dict.fromkeys(("guide_stroke_color", "major_guide_stroke_color"), "#dde2e8")
-    style = Style(background="#fff", plot_background="#fff", colors=colours, font_family="system-ui, sans-serif", opacity="1", **sizes, **greys)
+    greys = dict.fromkeys(("foreground", "foreground_strong"), "#39424e") | dict.fromkeys(
+        ("guide_stroke_color", "major_guide_stroke_color"), "#dde2e8"
+    )
+    style = Style(
+        background="#fff",
+        plot_background="#fff",
+        colors=colours,
+        font_family="system-ui, sans-serif",
+        opacity="1",
+        stroke_opacity="1",
+        stroke_width="2",
+        **sizes,
+        **greys,
+    )
     style.guide_stroke_dasharray = style.major_guide_stroke_dasharray = "1,0"
-    settings = {"js": [], "legend_at_bottom": True, "legend_at_bottom_columns": 4, "margin": 10, "max_scale": 6, "dots_size": 3}
-    settings |= {"truncate_legend": -1, "truncate_label": 14, "no_data_text": "Nothing to show", "stroke_style": {"width": 2}}
+    settings = {
+        "js": [],
+        "legend_at_bottom": True,
+        "legend_at_bottom_columns": 4,
+        "margin": 10,
+        "margin_bottom": 26,
+        "max_scale": 6,
+        "dots_size": 3,
+    }
+    settings |= {"truncate_legend": -1, "truncate_label": 14, "no_data_text": "Nothing to show", "show_x_guides": False}
     return kind(width=width, height=height, style=style, **settings | options)
 
 
 def _svg(chart: Any) -> Markup:
     # Pygal escapes text as it builds the XML. Its script only serves tooltips, and is removed.
-    return Markup(re.sub(r"(?s)<\?xml.*?\?>|<script.*?</script>|<!--.*?-->|<title>Pygal</title>", "", chart.render(is_unicode=True)))
+    return Markup(
+        re.sub(
+            r"(?s)<\?xml.*?\?>|<script.*?</script>|<!--.*?-->|<title>Pygal</title>", "", chart.render(is_unicode=True)
+        )
+    )
 
 
 def _percent(value: float) -> str:
@@ -42,7 +66,12 @@ def gini_by_period(periods: pl.DataFrame) -> Markup:
     chart = _over_periods(periods, colours=(_BLUE, _GREY, _GREY), include_x_axis=True)
     chart.add("Gini", periods["Gini"].to_list())
     for edge in ("low", "high"):
-        chart.add(f"95% {edge}", periods[f"Gini {edge}"].to_list(), show_dots=False, stroke_style={"width": 1, "dasharray": "4,3"})
+        chart.add(
+            f"95% {edge}",
+            periods[f"Gini {edge}"].to_list(),
+            show_dots=False,
+            stroke_style={"width": 1, "dasharray": "4,3"},
+        )
     return _svg(chart)
 
 

@@ -18,11 +18,21 @@ def figure(value: Any, column: str = "") -> str:
     if isinstance(value, float):
         if set(column.split()).intersection(_SHARES):
             return f"{value:.1%}" if value >= 0.01 or not value else f"{value:.2%}"
-        return f"{value:.1f}" if column == "seconds" else f"{value:.4f}" if column in ("AUROC", "log loss", "slope") else f"{value:.3f}"
+        return (
+            f"{value:.1f}"
+            if column == "seconds"
+            else f"{value:.4f}"
+            if column in ("AUROC", "log loss", "slope")
+            else f"{value:.3f}"
+        )
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def render(title: str, summary: dict[str, Any], tables: dict[str, pl.DataFrame]) -> str:
-    environment = Environment(loader=PackageLoader("obligor.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        loader=PackageLoader("obligor.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters["figure"] = figure
-    return environment.get_template("report.html").render(title=title, s=summary, tables=tables, charts=charts, verdict=verdict)
+    return environment.get_template("report.html").render(
+        title=title, s=summary, tables=tables, charts=charts, verdict=verdict
+    )

@@ -1,9 +1,11 @@
 """Put the chosen members together as a blend that can score: from the folds' own fits, or refitted."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from obligor.execution.progress import step
-from obligor.execution.threads import share_cores
+from obligor.execution.threads import CORES, share_cores
 from obligor.model.blend import Bag, Blend
 from obligor.search.blending import Weights
 from obligor.search.members import Trained, Trial, affordable, train
@@ -12,6 +14,7 @@ from obligor.search.preparation import Prepared, prepare
 from obligor.search.tournament import Tournament
 
 Part = tuple[Prepared, list[tuple[Trained, float]]]
+_MOST_COPIES = 3
 
 
 def chosen(tournament: Tournament, weights: Weights) -> list[tuple[Trial, float]]:
@@ -37,41 +40,70 @@ def from_folds(tournament: Tournament, weights: Weights) -> Blend:
     return _blend(parts, weights.intercept)
 
 
-def refitted(tournament: Tournament, weights: Weights, copies: int) -> tuple[list[Blend], dict[str, str], bool]:
-    """A blend for each of the tournament's `refits`, the last with `copies` seeds of each member that has any chance in it.
+@dataclass
+class Refit:
+    """The chosen members, fitted again on each of the tournament's `refits`."""
 
-    Also gives the features that the last one dropped, and whether every fit ran to its end.
-    """
-    problem, budget = tournament.problem, tournament.budget
-    step("Refitting the chosen members")
+    tournament: Tournament
+    weights: Weights
+    copies: int = 0
+    """How many seeds of each member the last set has."""
 
-    def is_late() -> bool:
-        return budget.left < tournament.reserve - 0.06 * budget.seconds
+    def __post_init__(self) -> None:
+        self.prepared: list[Prepared] = []
+        self._fits: list[tuple[int, Trial, Trained]] = []
+        self.is_whole = True
 
-    prepared = share_cores(lambda cases, threads: prepare(problem, cases, threads, is_late), tournament.refits)
-    jobs = []
-    for at, cases in enumerate(tournament.refits):
-        for trial, scale in chosen(tournament, weights):
-            count = copies if at == len(prepared) - 1 and trial.candidate.learner not in ("logistic", "svm") else 1
-            rows = affordable(problem, trial.candidate, cases)
-            jobs += [(copy, -trial.seconds_for(rows), at, trial, trial.size_for(rows), scale) for copy in range(count)]
+    def _is_late(self) -> bool:
+        return self.tournament.budget.left < self.tournament.reserve - 0.05 * self.tournament.budget.seconds
 
-    def one(job: tuple[int, float, int, Trial, float, float], threads: int) -> Trained | None:
-        copy, _, at, trial, size, _ = job
-        if is_late():
-            return None
-        candidate = reseeded(trial.candidate, -copy) if copy else trial.candidate
-        fit = train(problem, prepared[at], candidate, threads=threads, is_late=is_late, size=size)
-        return None if is_late() else fit
+    def run(self, copies: int | None) -> None:
+        """Without a number of `copies`, time that is left goes to more seeds."""
+        tournament, budget = self.tournament, self.tournament.budget
+        step("Refitting the chosen members")
+        self.prepared = share_cores(
+            lambda cases, threads: prepare(tournament.problem, cases, threads, self._is_late), tournament.refits
+        )
+        members, last = [trial for trial, _ in chosen(tournament, self.weights)], len(self.prepared) - 1
+        self._fits, self.copies = self._round([(at, trial) for at in range(last + 1) for trial in members]), 1
+        self.is_whole = len(self._fits) == len(members) * len(self.prepared)
+        random = [trial for trial in members if trial.candidate.learner not in ("logistic", "svm")]
+        seconds = [fit.seconds for at, trial, fit in self._fits if at == last and trial in random]
+        needed = tournament.reserve + max(1.1 * sum(seconds) / CORES, max(seconds, default=0))
+        while self.is_whole and random and self.copies < (copies or _MOST_COPIES) and budget.left > needed:
+            if len(more := self._round([(last, trial) for trial in random])) < len(random):
+                break
+            self._fits, self.copies = [*self._fits, *more], self.copies + 1
 
-    jobs.sort(key=lambda job: job[:2])
-    fits = share_cores(one, jobs)
-    blends = []
-    for at, own in enumerate(prepared):
-        parts: list[Part] = [(own, []), (tournament.prepared[0], [])]
-        for trial, scale in chosen(tournament, weights):
-            done = [fit for job, fit in zip(jobs, fits, strict=True) if fit and job[2] == at and job[3] is trial]
-            # A member that time cut short is replaced by its largest fold's fit.
+    def _round(self, jobs: list[tuple[int, Trial]]) -> list[tuple[int, Trial, Trained]]:
+        """The fits that ran to their end."""
+        problem = self.tournament.problem
+
+        def rows(job: tuple[int, Trial]) -> int:
+            return affordable(problem, job[1].candidate, self.prepared[job[0]].train)
+
+        def one(job: tuple[int, Trial], threads: int) -> Trained | None:
+            at, trial = job
+            if self._is_late():
+                return None
+            candidate = reseeded(trial.candidate, -self.copies) if self.copies else trial.candidate
+            fit = train(
+                problem,
+                self.prepared[at],
+                candidate,
+                threads=threads,
+                is_late=self._is_late,
+                size=trial.size_for(rows(job)),
+            )
+            return None if self._is_late() else fit
+
+        jobs = sorted(jobs, key=lambda job: -job[1].seconds_for(rows(job)))
+        return [(*job, fit) for job, fit in zip(jobs, share_cores(one, jobs), strict=True) if fit]
+
+    def blend(self, at: int) -> Blend:
+        """A member that time cut short is replaced by its largest fold's fit."""
+        parts: list[Part] = [(self.prepared[at], []), (self.tournament.prepared[0], [])]
+        for trial, scale in chosen(self.tournament, self.weights):
+            done = [fit for place, own, fit in self._fits if place == at and own is trial]
             parts[not done][1].extend([(fit, scale / len(done)) for fit in done] or [(trial.fits[0], scale)])
-        blends.append(_blend([part for part in parts if part[1]], weights.intercept))
-    return blends, prepared[-1].dropped, all(fits)
+        return _blend([part for part in parts if part[1]], self.weights.intercept)

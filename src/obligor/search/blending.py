@@ -24,7 +24,9 @@ class Weights:
     intercept: float
 
 
-def blend(scores: np.ndarray, outcomes: Outcomes, metric: Metric, method: str, seed: int, *, bags: int = _BAGS) -> Weights:
+def blend(
+    scores: np.ndarray, outcomes: Outcomes, metric: Metric, method: str, seed: int, *, bags: int = _BAGS
+) -> Weights:
     """`scores` has one row for each member. No weight is negative, so monotone members give a monotone blend."""
     rows, odds = thin(outcomes.y, _ROWS, seed)
     few = outcomes[rows]

@@ -32,10 +32,16 @@ class Trained:
     def member(self, prepared: Prepared, weight: float) -> Member:
         columns = prepared.columns
         names = [columns[row] for row in self.rows]
-        return Member(name=self.candidate.name, learner=self.candidate.learner, columns=names, weight=weight, saved=self.fitted.save())
+        return Member(
+            name=self.candidate.name,
+            learner=self.candidate.learner,
+            columns=names,
+            weight=weight,
+            saved=self.fitted.save(),
+        )
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """A candidate's fits, one for each fold, and its out-of-fold log-odds."""
 
@@ -60,7 +66,8 @@ class Trial:
         return float(np.exp(np.average(np.log(sizes), weights=[fit.cases for fit in self.fits])))
 
     def seconds_for(self, cases: int) -> float:
-        return self.seconds / sum((fit.cases / cases) ** 1.2 for fit in self.fits)
+        # A refit has no validation set to score, and no rounds past the best.
+        return 0.8 * self.seconds / sum((fit.cases / cases) ** 1.2 for fit in self.fits)
 
 
 def affordable(problem: Problem, candidate: Candidate, train: np.ndarray) -> int:
@@ -87,7 +94,7 @@ def train(
         at = recent if problem.people.has_both(prepared.train[recent], 2) else at
     kept, odds = thin(problem.y[prepared.train[at]], problem.most_rows, seed)
     at = at[kept]
-    y, weight = problem.y[prepared.train[at]], problem.fit_weight[prepared.train[at]]
+    y, weight = problem.y[prepared.train[at]], prepared.weight[at]
     if candidate.strata:
         weight = weight * _stratified_draws(y, prepared.values[prepared.ranked[0], at], seed)
     asked = problem.spec.model.class_weight
@@ -100,13 +107,19 @@ def train(
         checks = _data(valid[1], rows, few, problem.y[cases], problem.fit_weight[cases], bad_weight * odds / own_odds)
     columns = prepared.columns
     monotone = np.array([problem.monotone.get(columns[row], 0) for row in rows]) if problem.monotone else None
-    fitted = LEARNERS[candidate.learner].fit(Task(data, checks, size, candidate.settings, monotone, seed, threads, is_late))
+    fitted = LEARNERS[candidate.learner].fit(
+        Task(data, checks, size, candidate.settings, monotone, seed, threads, is_late)
+    )
     return Trained(candidate, fitted, rows, -float(np.log(odds * bad_weight)), len(at), time.perf_counter() - started)
 
 
-def _data(values: np.ndarray, rows: np.ndarray, at: np.ndarray, y: np.ndarray, weight: np.ndarray, bad_weight: float) -> Data:
+def _data(
+    values: np.ndarray, rows: np.ndarray, at: np.ndarray, y: np.ndarray, weight: np.ndarray, bad_weight: float
+) -> Data:
     weight = weight * np.where(y, bad_weight, 1)
-    return Data((values[rows] if len(at) == values.shape[1] else values[rows].take(at, axis=1)).T, y, weight / weight.mean())
+    return Data(
+        (values[rows] if len(at) == values.shape[1] else values[rows].take(at, axis=1)).T, y, weight / weight.mean()
+    )
 
 
 def _view(prepared: Prepared, candidate: Candidate, seed: int) -> np.ndarray:

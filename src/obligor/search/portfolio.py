@@ -54,7 +54,12 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
     light = {"learning_rate": pace, "num_leaves": leaves, "min_data_in_leaf": leaf, "feature_fraction": columns}
     light |= {"bagging_fraction": 0.7, "lambda_l2": 20.0, "max_bin": 255 if shape.features < 40 else 63}
     extra = light | {"num_leaves": 2 * leaves, "feature_fraction": min(1.5 * columns, 0.8), "lambda_l2": 10.0}
-    forest = {"min_data_in_leaf": max(leaf // 6, 2), "feature_fraction_bynode": min(1.5 * columns, 0.6), "trees": 100}
+    forest = {
+        "min_data_in_leaf": max(leaf // 6, 2),
+        "feature_fraction_bynode": min(1.5 * columns, 0.6),
+        "trees": 80,
+        "max_bin": 31,
+    }
     cat = {"learning_rate": min(1.5 * pace, 0.15), "depth": depth, "l2_leaf_reg": 20, "rsm": columns}
     xg = {"learning_rate": pace, "max_depth": depth - 1, "min_child_weight": 5, "subsample": 0.7, "reg_lambda": 30}
     xg |= {"colsample_bynode": columns}
@@ -71,7 +76,7 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
         Candidate("logistic_narrow", "logistic", {"bent": 100}, 0.5, top=narrow),
         Candidate("random_forest", "random_forest", forest | {"feature_fraction_bynode": columns / 2}, 3.0),
         Candidate("xgboost", "xgboost", xg, 2.0),
-        Candidate("mlp_wide", "mlp", {"width": 192, "penalty": 0.1, "learning_rate": 0.001}, 2.0, top=narrow),
+        Candidate("mlp_wide", "mlp", {"width": 192, "penalty": 0.5, "learning_rate": 0.002}, 2.0, top=narrow),
         Candidate("lightgbm_recent", "lightgbm_extra", extra, 1.0, recent=0.6),
         Candidate("lightgbm_narrow", "lightgbm_extra", extra | {"feature_fraction": 0.5}, 1.0, top=narrow),
         Candidate("lightgbm_subset", "lightgbm", light, 0.8, subset=0.6),

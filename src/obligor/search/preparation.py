@@ -15,6 +15,7 @@ from obligor.errors import DataError
 from obligor.features.plan import Field, Node, Probe
 from obligor.features.proposal import is_banned
 from obligor.model.blend import encode, finite
+from obligor.search.crowding import crowd_weights
 from obligor.search.pairs import case_pairs, row_pairs
 from obligor.search.problem import Problem, thin
 from obligor.search.selection import STEPS, Screen
@@ -28,6 +29,7 @@ _SCREEN_CELLS = 8_000_000
 @dataclass
 class Prepared:
     train: np.ndarray
+    weight: np.ndarray
     plain: list[str]
     encoders: list[AnyEncoder]
     values: np.ndarray
@@ -54,7 +56,8 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
     def lesson(names: list[str], cases: np.ndarray) -> Lesson:
         return Lesson(store.matrix(names, cases), problem.y[cases], part[cases], problem.seed)
 
-    screen = _screen(problem, train, lesson, threads, is_late)
+    weight = problem.fit_weight * crowd_weights(problem, train)
+    screen = _screen(problem, train, weight, lesson, threads, is_late)
     dropped: dict[str, str] = {}
     for step in problem.steps:
         drops = {name: why for name, why in STEPS[step](screen).items() if name not in problem.forced}
@@ -72,7 +75,9 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
         dropped |= capped
     store.add([node for _, nodes in planned for node in nodes])
     encoders = [encoder for encoder, _ in planned]
-    encoders += [each for name in kept if store.nodes[name].is_label for each in _label_encoders(name, store[name][train])]
+    encoders += [
+        each for name in kept if store.nodes[name].is_label for each in _label_encoders(name, store[name][train])
+    ]
     encoders = list({(encoder.type, *encoder.inputs, *encoder.outputs): encoder for encoder in encoders}.values())
     fitted = [encoder.fit_transform(lesson(encoder.inputs, train)) for encoder in encoders]
     plain = [name for name in kept if not store.nodes[name].is_label]
@@ -84,11 +89,25 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
         is_flags, name = isinstance(encoder, OneHot | Frequency), encoder.inputs[0]
         places += [5.0 if at < len(planned) else place[name] + is_flags * 3 * rank for rank in range(1, len(out) + 1)]
         is_required += [at < len(problem.encoders) or name in problem.forced] * len(out)
-    return Prepared(train, plain, [e for e, _ in fitted], values, np.argsort(places, kind="stable"), np.flatnonzero(is_required), dropped)
+    return Prepared(
+        train,
+        weight[train],
+        plain,
+        [e for e, _ in fitted],
+        values,
+        np.argsort(places, kind="stable"),
+        np.flatnonzero(is_required),
+        dropped,
+    )
 
 
 def _screen(
-    problem: Problem, train: np.ndarray, lesson: Callable[[list[str], np.ndarray], Lesson], threads: int, is_late: Callable[[], bool]
+    problem: Problem,
+    train: np.ndarray,
+    weight: np.ndarray,
+    lesson: Callable[[list[str], np.ndarray], Lesson],
+    threads: int,
+    is_late: Callable[[], bool],
 ) -> Screen:
     most = min(problem.most_rows, max(5000, _SCREEN_CELLS * problem.most_rows // 30_000 // len(problem.candidates)))
     cases = train[thin(problem.y[train], most, problem.seed)[0]]
@@ -97,9 +116,20 @@ def _screen(
     for row, node in enumerate(taught.matrix.nodes):
         if node.is_label and len(taught.matrix.levels[node.name]) > 2 and np.ptp(np.nan_to_num(values[row], nan=-1)):
             values[row] = Response(inputs=[node.name]).fit_transform(lesson([node.name], cases))[1][0]
-    outcomes = Outcomes(taught.y, np.ones(len(cases)), problem.outcomes.period[cases])
+    outcomes = Outcomes(taught.y, weight[cases] / weight[cases].mean(), problem.outcomes.period[cases])
     cutoff = None if problem.people.cutoff is None else problem.people.cutoff[cases]
-    return Screen(problem.candidates, values, outcomes, taught.part, cutoff, problem.most_features, problem.metric, problem.seed, threads, is_late)
+    return Screen(
+        problem.candidates,
+        values,
+        outcomes,
+        taught.part,
+        cutoff,
+        problem.most_features,
+        problem.metric,
+        problem.seed,
+        threads,
+        is_late,
+    )
 
 
 def _pairs(problem: Problem, screen: Screen, train: np.ndarray) -> list[str]:
@@ -130,17 +160,25 @@ def _proposed_encoders(problem: Problem, kept: list[str], screen: Screen) -> lis
     if "row_model" in problem.families:
         for history in problem.histories:
             columns: list[Node] = [column.field for column in history.numbers[:30]]
-            columns += [Probe(c.field, "is", v) for c in history.labels if c.distinct < 50 for v in c.frequent(4, 0.005)][:12]
+            columns += [
+                Probe(c.field, "is", v) for c in history.labels if c.distinct < 50 for v in c.frequent(4, 0.005)
+            ][:12]
             columns = [column for column in columns if not is_banned(column, problem.spec)]
             if history.is_dated and columns:
                 planned.append(row_model(history.table, columns, int(np.clip(history.typical_rows, 2, 12))))
     return planned
 
 
-def _capped(problem: Problem, kept: list[str], planned: list[Planned], cap: int) -> tuple[list[str], list[Planned], dict[str, str]]:
+def _capped(
+    problem: Problem, kept: list[str], planned: list[Planned], cap: int
+) -> tuple[list[str], list[Planned], dict[str, str]]:
     """Forced features and declared encoders first, then the strongest features."""
     planned = planned[: len(problem.encoders)]
     used = {*problem.forced, *(node.name for _, nodes in planned for node in nodes)}
     for name in kept:
         used |= {name} if len(used) < cap else set()
-    return [name for name in kept if name in used], planned, {name: f"over the cap of {cap}" for name in kept if name not in used}
+    return (
+        [name for name in kept if name in used],
+        planned,
+        {name: f"over the cap of {cap}" for name in kept if name not in used},
+    )

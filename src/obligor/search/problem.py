@@ -15,7 +15,6 @@ from obligor.validation.folds import Population
 from obligor.validation.metrics import METRICS, Metric, Outcomes
 
 
-
 class Store:
     """Each feature's values for every case. None depends on the target, so all folds can share them."""
 
@@ -74,12 +73,18 @@ class Problem:
 
 
 def thin(y: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, float]:
-    """At most this many rows, at the cost of the commoner class first. Also gives how far that raised the odds of bad."""
+    """At most this many rows, at the cost of the commoner class first.
+
+    Also gives how far that raised the odds of bad.
+    """
     if len(y) <= most:
         return np.arange(len(y)), 1.0
     bads, goods = np.flatnonzero(y), np.flatnonzero(y == 0)
     rare = min(len(bads), len(goods), most // 3)
     counts = (rare, most - rare) if len(bads) <= len(goods) else (most - rare, rare)
     rng = np.random.default_rng(seed)
-    kept = [rng.choice(rows, min(count, len(rows)), replace=False) for rows, count in zip((bads, goods), counts, strict=True)]
+    kept = [
+        rng.choice(rows, min(count, len(rows)), replace=False)
+        for rows, count in zip((bads, goods), counts, strict=True)
+    ]
     return np.sort(np.concatenate(kept)), (len(kept[0]) / len(bads)) / (len(kept[1]) / len(goods))

@@ -43,7 +43,19 @@ class Screen:
             return self
         rows = [row for row, name in enumerate(self.names) if name not in dropped]
         names, values = [self.names[row] for row in rows], self.values[rows]
-        return Screen(names, values, self.outcomes, self.part, self.cutoff, self.most, self.metric, self.seed, self.threads, self.is_late, self.merit)
+        return Screen(
+            names,
+            values,
+            self.outcomes,
+            self.part,
+            self.cutoff,
+            self.most,
+            self.metric,
+            self.seed,
+            self.threads,
+            self.is_late,
+            self.merit,
+        )
 
     @cached_property
     def ranks(self) -> np.ndarray:
@@ -53,7 +65,9 @@ class Screen:
         x, y = self.values[features][:, cases].T, (self.y if y is None else y)[cases]
         share = float(np.clip(4 / np.sqrt(x.shape[1]), 0.1, 0.7))
         settings = _QUICK | {"feature_fraction": share, "min_data_in_leaf": int(np.clip(len(y) / 100, 3, 50))}
-        task = Task(Data(x, y, np.ones(len(y))), None, rounds, settings, None, self.seed, self.threads, self.is_late)
+        task = Task(
+            Data(x, y, self.outcomes.weight[cases]), None, rounds, settings, None, self.seed, self.threads, self.is_late
+        )
         return LEARNERS["lightgbm"].fit(task)
 
     def gains(self, features: Any = slice(None), y: np.ndarray | None = None, rounds: int = 80) -> np.ndarray:
@@ -79,12 +93,16 @@ def rank_rows(values: np.ndarray) -> np.ndarray:
 def correlations(ranks: np.ndarray, target: np.ndarray) -> np.ndarray:
     centred = (target - target.mean()).astype(np.float32)
     with np.errstate(all="ignore"):
-        return np.asarray(np.nan_to_num(ranks @ centred / len(target) / ranks.std(axis=1) / centred.std(), posinf=0, neginf=0))
+        return np.asarray(
+            np.nan_to_num(ranks @ centred / len(target) / ranks.std(axis=1) / centred.std(), posinf=0, neginf=0)
+        )
 
 
 def constants(screen: Screen) -> dict[str, str]:
     bits = np.where(np.isnan(screen.values), np.float32(np.nan), screen.values).view(np.uint32)
-    return {name: "constant" for name, same in zip(screen.names, (bits == bits[:, :1]).all(axis=1), strict=True) if same}
+    return {
+        name: "constant" for name, same in zip(screen.names, (bits == bits[:, :1]).all(axis=1), strict=True) if same
+    }
 
 
 def duplicates(screen: Screen) -> dict[str, str]:
@@ -111,7 +129,9 @@ def swings(screen: Screen) -> dict[str, str]:
     if screen.cutoff is None:
         return {}
     quarters = np.searchsorted(np.quantile(screen.cutoff, [0.25, 0.5, 0.75]), screen.cutoff)
-    z = np.array([correlations(screen.ranks[:, rows], screen.y[rows]) * np.sqrt(len(rows)) for rows in rows_by(quarters)])
+    z = np.array(
+        [correlations(screen.ranks[:, rows], screen.y[rows]) * np.sqrt(len(rows)) for rows in rows_by(quarters)]
+    )
     swinging = (z.max(axis=0) > 3) & (z.min(axis=0) < -3)
     return {screen.names[row]: "its effect changes sign between periods" for row in np.flatnonzero(swinging)}
 
@@ -122,7 +142,10 @@ def gain(screen: Screen) -> dict[str, str]:
     alone = np.maximum(alone - 1 / len(screen.y), 0)
     merit = gains / max(gains.sum(), 1e-12) + 0.3 * alone / max(alone.sum(), 1e-12)
     screen.merit.update(zip(screen.names, merit.tolist(), strict=True))
-    return {screen.names[row]: f"not in the top {screen.most} by gain" for row in np.argsort(-merit, kind="stable")[screen.most :]}
+    return {
+        screen.names[row]: f"not in the top {screen.most} by gain"
+        for row in np.argsort(-merit, kind="stable")[screen.most :]
+    }
 
 
 def null_importance(screen: Screen) -> dict[str, str]:

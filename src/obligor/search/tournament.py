@@ -86,17 +86,26 @@ class Tournament:
     def _candidates(self, portfolio: list[Candidate]) -> Iterator[Candidate]:
         yield from portfolio
         tunable = [candidate for candidate in portfolio if candidate.learner in ("lightgbm", "lightgbm_extra")]
-        tuner = tunable and Tuner(tunable[0], self.problem.seed, may_be_extra=any(c.learner == "lightgbm_extra" for c in tunable))
+        tuner = tunable and Tuner(
+            tunable[0], self.problem.seed, may_be_extra=any(c.learner == "lightgbm_extra" for c in tunable)
+        )
         for number in range(2, _MOST_TRIALS):
             if tuner:
                 yield tuner.ask()
                 tuner.tell(self.trials[-1].merit)
             if not tuner or number % 3 == 0:
-                yield reseeded(max((t for t in self.finishers if t.candidate in portfolio), key=lambda t: t.merit).candidate, number)
+                yield reseeded(
+                    max((t for t in self.finishers if t.candidate in portfolio), key=lambda t: t.merit).candidate,
+                    number,
+                )
 
     def refit_seconds(self, trials: list[Trial]) -> float:
         """How long it would take to refit these on all the `refits`."""
-        jobs = [trial.seconds_for(affordable(self.problem, trial.candidate, cases)) for trial in trials for cases in self.refits]
+        jobs = [
+            trial.seconds_for(affordable(self.problem, trial.candidate, cases))
+            for trial in trials
+            for cases in self.refits
+        ]
         return max(sum(jobs) / min(CORES, len(self.folds)), max(jobs, default=0) * 0.8)
 
     def _needed_after(self) -> float:
@@ -107,7 +116,9 @@ class Tournament:
 
     def _has_time_for(self, candidate: Candidate) -> bool:
         like = [t for t in self.finishers if t.candidate.learner == candidate.learner] or self.finishers
-        scale = candidate.cost * float(np.mean([trial.seconds / trial.candidate.cost for trial in like])) / like[0].seconds
+        scale = (
+            candidate.cost * float(np.mean([trial.seconds / trial.candidate.cost for trial in like])) / like[0].seconds
+        )
         expected = scale * (like[0].seconds / min(CORES, len(self.folds)) + self.refit_seconds(like[:1]) / 2)
         return self.budget.left > self._needed_after() + expected
 

@@ -12,7 +12,9 @@ class Tuner:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=4))
+        self._study = optuna.create_study(
+            direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=4)
+        )
         self._start, self._learners = start, sorted({start.learner, *["lightgbm_extra"] * may_be_extra})
 
     def ask(self) -> Candidate:
@@ -28,7 +30,9 @@ class Tuner:
             "lambda_l1": trial.suggest_float("lambda_l1", 0.01, 5, log=True),
         }
         learner, top = trial.suggest_categorical("learner", self._learners), trial.suggest_float("top", 0.4, 1.0)
-        return replace(self._start, name=f"tuned{trial.number + 1}", learner=learner, settings=settings, top=top, cost=2.0)
+        return replace(
+            self._start, name=f"tuned{trial.number + 1}", learner=learner, settings=settings, top=top, cost=2.0
+        )
 
     def tell(self, merit: float) -> None:
         self._study.tell(self._trial, float(np.nan_to_num(merit, nan=-1e6)))

@@ -46,7 +46,10 @@ def place(name: str) -> str:
 
 
 def load_spec(spec: SpecLike, *, cases: Any = None) -> Spec:
-    """Check a spec given as a TOML path, a mapping or an object, and make its paths absolute. `cases` replaces its source."""
+    """Check a spec given as a TOML path, a mapping or an object, and make its paths absolute.
+
+    `cases` replaces its source.
+    """
     folder = Path.cwd()
     if isinstance(spec, str | os.PathLike):
         folder, spec = Path(spec).absolute().parent, _read_toml(Path(spec))
@@ -55,7 +58,9 @@ def load_spec(spec: SpecLike, *, cases: Any = None) -> Spec:
     except ValidationError as error:
         raise SpecError(*_explain(error)) from None
     if cases is not None:
-        checked = checked.model_copy(update={"cases": checked.cases.model_copy(update={"source": cases, "events": None})})
+        checked = checked.model_copy(
+            update={"cases": checked.cases.model_copy(update={"source": cases, "events": None})}
+        )
     if problems := [*_case_problems(checked), *_link_problems(checked), *_time_problems(checked)]:
         raise SpecError(*problems)
     tables = {name: _anchor(table, folder) for name, table in checked.tables.items()}

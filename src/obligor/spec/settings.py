@@ -25,9 +25,14 @@ class Fitted(Strict):
     columns: Names = []
     """The features to learn it of. For `row_model`, the history's columns (default: its numbers)."""
     within: Names = []
-    """For `frequency`, `zscore` and `rank`: the features whose values form the groups. For `response`, further features to cross with; for `impute`, those to estimate from."""
+    """For `frequency`, `zscore` and `rank`: the features whose values form the groups.
+
+    For `response`, further features to cross with; for `impute`, those to estimate from.
+    """
     band: float | None = Field(None, gt=0)
     """Cut a numeric `within` into bands of this width."""
+    peers: bool = False
+    """Take the groups' statistics from a table of peers that is given at scoring, so that unseen groups work."""
     k: int | None = Field(None, ge=1, le=5000)
     """The number of neighbours (default 100), or of latest rows for `row_model` (default 12)."""
     table: str | None = None

@@ -44,7 +44,9 @@ class Database:
 
     def with_cases(self, rows: np.ndarray) -> "Database":
         """The same tables with only these cases."""
-        return Database(self.spec, self.schema, self.tables | {CASES: self.cases.take(rows)}, self.ids[rows], self.notes)
+        return Database(
+            self.spec, self.schema, self.tables | {CASES: self.cases.take(rows)}, self.ids[rows], self.notes
+        )
 
 
 def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any]) -> Database:
@@ -53,7 +55,9 @@ def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any])
     for name in names:
         block, role = spec.blocks[name], roles(spec, name)
         try:
-            raw = reader.read(name, block, wanted=None, as_text=[*role.keys, *role.dates, *block.dates, *block.categories])
+            raw = reader.read(
+                name, block, wanted=None, as_text=[*role.keys, *role.dates, *block.dates, *block.categories]
+            )
         except DataError as error:
             problems.append(str(error))
             continue
@@ -69,7 +73,9 @@ def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any])
     return database
 
 
-def read_tables(spec: Spec, schema: Schema, needed: Mapping[str, Collection[str]], sources: Mapping[str, Any]) -> Database:
+def read_tables(
+    spec: Spec, schema: Schema, needed: Mapping[str, Collection[str]], sources: Mapping[str, Any]
+) -> Database:
     """Read only the `needed` columns of each table, in their frozen types."""
     reader, tables, raws = Reader(sources), {}, {}
     for name, columns in needed.items():
@@ -203,7 +209,9 @@ def _make_time(database: Database, table: Table, is_learning: bool) -> None:
         column = Column(kind="date", precision="month")
     elif isinstance(block.time, LookedUp):
         other = database.tables[block.time.table]
-        pairs = block.key.items() if other.name == block.parent else [p[::-1] for p in spec.tables[other.name].key.items()]
+        pairs = (
+            block.key.items() if other.name == block.parent else [p[::-1] for p in spec.tables[other.name].key.items()]
+        )
         theirs, ours = zip(*(comparable(other.columns[a], columns[b]) for a, b in pairs), strict=True)
         on = [str(at) for at in range(len(ours))]
         # Of conflicting times the latest is taken, which can hide a row but never leak one.
@@ -226,12 +234,16 @@ def _decide(database: Database, table: Table) -> None:
     for column, declared in table.schema.columns.items():
         is_kept = name == CASES and matches(column, spec.cases.keep) and column != spec.cases.time
         is_barred = any(matches(each, role.labelling) for each in with_inputs(block.derive, [column]))
-        declared.is_feature = not is_barred and not matches(column, block.ignore) and (is_kept or column not in plumbing)
+        declared.is_feature = (
+            not is_barred and not matches(column, block.ignore) and (is_kept or column not in plumbing)
+        )
     if name == CASES:
         return
     link = spec.tables[name]
     if link.offset and table.schema.columns[link.offset.column].kind != "number":
-        raise DataError(f"table {name!r}, column {link.offset.column!r}: an offset must be a number; for dates use `time`")
+        raise DataError(
+            f"table {name!r}, column {link.offset.column!r}: an offset must be a number; for dates use `time`"
+        )
     if link.precision and (time := time_column(link)):
         table.schema.columns[time].precision = link.precision
     sides = [table.columns[column] for column in link.key.values()]

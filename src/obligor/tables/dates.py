@@ -115,11 +115,14 @@ def _settle_order(day: pl.Series, text: pl.Series, where: str, spelling: str | N
         return day_first if order[1] == "d" else month_first
     if day_first.null_count() != month_first.null_count():
         return min(day_first, month_first, key=pl.Series.null_count)
-    if (differs := day_first != month_first).any() and not text.str.contains(r"^\d\d?\.").any():  # Dots put the day first.
+    if (differs := day_first != month_first).any() and not text.str.contains(
+        r"^\d\d?\."
+    ).any():  # Dots put the day first.
         row = differs.arg_true()[0]
         raise DataError(
             f"{where}, row {row + 1:,}: {text[row]!r} could be day first or month first; add "
-            f'dates = {{ "{text.name}" = "%d/%m/%Y" }} or dates = {{ "{text.name}" = "%m/%d/%Y" }} to the table\'s block'
+            f'dates = {{ "{text.name}" = "%d/%m/%Y" }} or dates = {{ "{text.name}" = "%m/%d/%Y" }} to the '
+            "table's block"
         )
     return day_first
 

@@ -135,7 +135,9 @@ def _parse(
         missing_columns="insert",
     )
     # A column with no name is a saved row index or a stray separator.
-    return _without_footer(_without_empty_rows(frame.select(_exactly(named)))).select(_exactly(list(filter(wanted, named))))
+    return _without_footer(_without_empty_rows(frame.select(_exactly(named)))).select(
+        _exactly(list(filter(wanted, named)))
+    )
 
 
 def _exactly(names: list[str]) -> pl.Expr:

@@ -25,7 +25,9 @@ def expression(sql: str) -> pl.Expr:
             f"{sql!r}: {across[1] or across[2]} reads other rows, which could be later ones; "
             "use a declared feature to aggregate, or LEAST and GREATEST within a row"
         )
-    lowered = re.sub(_LITERAL, lambda text: text[0] if re.search(r"%[Yy]\W?%|%\w\W?%[Yy]", text[0]) else text[0].lower(), sql)
+    lowered = re.sub(
+        _LITERAL, lambda text: text[0] if re.search(r"%[Yy]\W?%|%\w\W?%[Yy]", text[0]) else text[0].lower(), sql
+    )
     try:
         return pl.sql_expr(lowered)
     except pl.exceptions.PolarsError as error:

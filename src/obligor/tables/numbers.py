@@ -61,7 +61,9 @@ def parse_numbers(
     dot, comma = _read(bare, "."), _read(bare, ",")
     if dot.null_count() != comma.null_count():
         numbers = min(dot, comma, key=pl.Series.null_count)
-    elif decimal is None and (differs := dot != comma).any() and not (plain_is_safe and not bare.str.contains(",").any()):
+    elif (
+        decimal is None and (differs := dot != comma).any() and not (plain_is_safe and not bare.str.contains(",").any())
+    ):
         row = differs.arg_true()[0]
         raise DataError(
             f"{where}, row {row + 1:,}: {text[row]!r} could be {dot[row]:g} or {comma[row]:g}; "

@@ -73,7 +73,9 @@ def _from_frame(frame: Any) -> pl.DataFrame:
         raise DataError(f"cannot read a {type(frame).__name__}; pass a path, or a Polars or pandas DataFrame")
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
-    mixed = [name for name, column in frame.items() if column.dtype == object and column.dropna().map(type).nunique() > 1]
+    mixed = [
+        name for name, column in frame.items() if column.dtype == object and column.dropna().map(type).nunique() > 1
+    ]
     return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string")).rename(columns=str))
 
 

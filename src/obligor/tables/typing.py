@@ -99,7 +99,9 @@ class Typist:
             return text if fill is None else text.fill_null(label(fill))
         if order := setting_for(name, self.block.ordered):
             text = labels(as_text(column), self.missing(name))
-            ranks = text.replace_strict(list(map(label, order)), range(len(order)), default=None, return_dtype=pl.Float64)
+            ranks = text.replace_strict(
+                list(map(label, order)), range(len(order)), default=None, return_dtype=pl.Float64
+            )
             refuse_unread(text, ranks, self.where(name), "in the declared order", "add it to `ordered` or `missing`")
             return ranks
         if column.dtype == pl.Duration:

@@ -33,7 +33,9 @@ def write_workbook(sheets: dict[str, pl.DataFrame], path: Path | BinaryIO) -> No
             if frame.height > _EXCEL_ROWS:
                 raise DataError(f"{frame.height:,} rows do not fit in an Excel sheet; write .csv or .parquet")
             # Excel keeps 15 digits, so longer ids go in as text.
-            long = [c.cast(pl.String) for c in frame if c.dtype.is_integer() and (c.cast(pl.Float64).abs() >= 1e15).any()]
+            long = [
+                c.cast(pl.String) for c in frame if c.dtype.is_integer() and (c.cast(pl.Float64).abs() >= 1e15).any()
+            ]
             real = [c.set(~c.is_finite().fill_null(True), None) for c in frame if c.dtype.is_float()]
             sheet = workbook.add_worksheet(title[:31])
             sheet.write_row(0, 0, frame.columns, bold)

@@ -13,13 +13,18 @@ from obligor.tables.sources import fold, read_source
 
 
 def audit_spec(spec: SpecLike, cases: Any = None) -> Audit:
-    """Look for leaks in a spec's data. `cases` is a file or frame of cases to score, to compare with the training cases."""
+    """Look for leaks in a spec's data.
+
+    `cases` is a file or frame of cases to score, to compare with the training cases.
+    """
     step("Reading the tables")
     sample, scoring = load_sample(load_spec(spec)), None
     if cases is not None:
         database = sample.database
         present = set(map(fold, read_source(cases, database.spec.cases).frame.columns))
-        shared = [name for name in database.cases.columns if fold(name) in present and name != database.spec.cases.target]
+        shared = [
+            name for name in database.cases.columns if fold(name) in present and name != database.spec.cases.target
+        ]
         scoring = Engine(read_tables(database.spec, database.schema, {CASES: shared}, {CASES: cases}))
     step("Auditing")
     return audit(sample, scoring)

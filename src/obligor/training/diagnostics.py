@@ -27,12 +27,18 @@ def inputs(outcome: Outcome) -> pl.DataFrame:
     for name, block in database.spec.blocks.items():
         table = database.tables[name]
         kind = "cases" if block is database.spec.cases else "lookup" if table.schema.is_lookup else "history"
-        about = {"table": name, "kind": kind, "rows": outcome.sample.waterfall["cases read"] if kind == "cases" else table.height}
+        about = {
+            "table": name,
+            "kind": kind,
+            "rows": outcome.sample.waterfall["cases read"] if kind == "cases" else table.height,
+        }
         for source in [block.source, *(part.source for part in block.append.values())]:
             if isinstance(source, str):
                 for path in files_of(source):
                     with path.open("rb") as file:
-                        rows.append(about | {"file": path.name, "SHA-256": hashlib.file_digest(file, "sha256").hexdigest()})
+                        rows.append(
+                            about | {"file": path.name, "SHA-256": hashlib.file_digest(file, "sha256").hexdigest()}
+                        )
             else:
                 content = pl.DataFrame(table.columns).hash_rows().to_numpy().tobytes()
                 rows.append(about | {"file": "(in memory)", "SHA-256": hashlib.sha256(content).hexdigest()})
@@ -47,7 +53,11 @@ def samples(outcome: Outcome) -> pl.DataFrame:
     rows = []
     for name, cases in sets.items():
         if len(cases):
-            dates = {} if cutoffs is None else {"from": cutoffs.gather(cases).dt.date().min(), "to": cutoffs.gather(cases).dt.date().max()}
+            dates = (
+                {}
+                if cutoffs is None
+                else {"from": cutoffs.gather(cases).dt.date().min(), "to": cutoffs.gather(cases).dt.date().max()}
+            )
             rate = float(np.average(y[cases], weights=outcome.sample.weight[cases]))
             rows.append({"sample": name, "cases": len(cases), "bads": int(y[cases].sum()), "bad rate": rate} | dates)
     return frame(rows)
@@ -74,18 +84,32 @@ def case_table(outcome: Outcome, holdout_log_odds: np.ndarray) -> pl.DataFrame:
 def leaderboard(outcome: Outcome) -> pl.DataFrame:
     tournament = outcome.tournament
     outcomes, metric = tournament.outcomes, tournament.problem.metric
-    share = dict(zip((trial.candidate.name for trial in tournament.finishers), outcome.weights.share.tolist(), strict=True))
+    share = dict(
+        zip((trial.candidate.name for trial in tournament.finishers), outcome.weights.share.tolist(), strict=True)
+    )
     base = np.full(len(outcomes.y), logit(np.average(outcomes.y, weights=outcomes.weight)))
 
     def row(name: str, score: np.ndarray, **more: Any) -> dict[str, Any]:
         own = outcomes[np.arange(len(score))]
-        figures = {"metric": metric(own, score), "AUROC": auroc(own.y, score, own.weight), "log loss": log_loss(own.y, score, own.weight)}
+        figures = {
+            "metric": metric(own, score),
+            "AUROC": auroc(own.y, score, own.weight),
+            "log loss": log_loss(own.y, score, own.weight),
+        }
         return {"model": name} | figures | more
 
     rows = [row("blend", outcome.out_of_fold, weight=1.0)]
     for trial in sorted(tournament.trials, key=lambda each: (each.is_dropped, -each.merit)):
         name = trial.candidate.name + " (stopped early)" * trial.is_dropped
-        rows.append(row(name, trial.log_odds, weight=share.get(name, 0.0), learner=trial.candidate.learner, seconds=trial.seconds))
+        rows.append(
+            row(
+                name,
+                trial.log_odds,
+                weight=share.get(name, 0.0),
+                learner=trial.candidate.learner,
+                seconds=trial.seconds,
+            )
+        )
     random = logit(np.random.default_rng(tournament.problem.seed).random(len(base)))
     board = frame([*rows, row("baseline: base rate", base), row("baseline: random", random)])
     chosen = tournament.problem.spec.model.metric
@@ -97,7 +121,12 @@ def correlations(outcome: Outcome) -> pl.DataFrame:
     names = [trial.candidate.name for trial in members]
     with np.errstate(all="ignore"):
         matrix = np.atleast_2d(np.corrcoef([trial.log_odds for trial in members]))
-    return frame([{"member": name} | dict(zip(names, row, strict=True)) for name, row in zip(names, matrix.tolist(), strict=True)])
+    return frame(
+        [
+            {"member": name} | dict(zip(names, row, strict=True))
+            for name, row in zip(names, matrix.tolist(), strict=True)
+        ]
+    )
 
 
 def importances(outcome: Outcome, blend: Blend) -> pl.DataFrame:
@@ -130,14 +159,24 @@ def effects(outcome: Outcome, features: pl.DataFrame, cases: np.ndarray, scored:
         groups = rows_by(bins)
         for members in sorted(groups, key=len, reverse=True)[:6] if levels else groups:
             value = float(np.median(values[members]))
-            shown = "missing" if np.isnan(value) else levels[int(value)] if levels else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+            shown = (
+                "missing"
+                if np.isnan(value)
+                else levels[int(value)]
+                if levels
+                else f"{value:,.0f}"
+                if abs(value) >= 100
+                else f"{value:.3g}"
+            )
             rates = {"bad rate": scored.mean(scored.y, members), "predicted": scored.mean(probability, members)}
             rows.append({"feature": name, "value": shown, "cases": len(members)} | rates)
     return frame(rows)
 
 
 def ageing(outcome: Outcome) -> dict[str, Any] | None:
-    """Fit one quick model on the older half of a fold's training cases and one on the newer, and judge both on the hold-out."""
+    """Fit one quick model on the older half of a fold's training cases and one on the newer, and judge both
+    on the hold-out.
+    """
     problem, prepared, later = outcome.tournament.problem, outcome.tournament.prepared[0], outcome.split.holdout
     if not outcome.split.is_out_of_time or problem.people.cutoff is None:
         return None
@@ -151,7 +190,11 @@ def ageing(outcome: Outcome) -> dict[str, Any] | None:
     for half in halves:
         at = half[thin(problem.y[prepared.train[half]], min(_AGEING_ROWS, *map(len, halves)), 0)[0]]
         data = Data(prepared.values[rows][:, at].T, problem.y[prepared.train[at]], np.ones(len(at)))
-        scores.append(LEARNERS["lightgbm"].fit(Task(data, size=60, settings={"num_leaves": 6, "feature_fraction": 0.4, "lambda_l2": 20})).predict(x))
+        scores.append(
+            LEARNERS["lightgbm"]
+            .fit(Task(data, size=60, settings={"num_leaves": 6, "feature_fraction": 0.4, "lambda_l2": 20}))
+            .predict(x)
+        )
     y = problem.y[later]
     lead = estimate_auroc(y, scores[1], minus=scores[0])
     # The recent model's periods, then the old one's, stand for one model as it ages.

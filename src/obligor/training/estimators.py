@@ -44,7 +44,9 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         cases = _frame(X)
-        engine, made = load_cases(_with_cases(self.spec, cases, np.zeros(len(cases), np.int8) if y is None else np.asarray(y)))
+        engine, made = load_cases(
+            _with_cases(self.spec, cases, np.zeros(len(cases), np.int8) if y is None else np.asarray(y))
+        )
         nodes = propose(engine).nodes
         self.plan_ = FeaturePlan.of(engine, nodes, made)
         self.levels_ = {node.name: engine.reader.levels(node) for node in nodes if node.is_label}
@@ -67,7 +69,9 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):
 class RiskClassifier(ClassifierMixin, BaseEstimator):
     """`obligor.fit` as a binary classifier. The fitted model is `model_`; the second of `classes_` counts as bad."""
 
-    def __init__(self, spec: SpecLike | None = None, *, budget: str | float | None = None, work: int | None = None, seed: int = 0) -> None:
+    def __init__(
+        self, spec: SpecLike | None = None, *, budget: str | float | None = None, work: int | None = None, seed: int = 0
+    ) -> None:
         self.spec, self.budget, self.work, self.seed = spec, budget, work, seed
 
     def fit(self, X: Any, y: Any) -> Self:

@@ -36,7 +36,9 @@ def as_model(model: ModelLike) -> Model:
 
 def reported_columns(database: Database) -> dict[str, list[tuple[str, str]]]:
     """The table and column of each segment and each protected column."""
-    beside = [(table, name) for table in with_lookups(database, CASES) for name in database.schema.tables[table].columns]
+    beside = [
+        (table, name) for table in with_lookups(database, CASES) for name in database.schema.tables[table].columns
+    ]
     anywhere = [name for table in database.schema.tables.values() for name in table.columns]
     found: dict[str, list[tuple[str, str]]] = {}
     for key, known in (("segments", [name for _, name in beside]), ("protected", anywhere)):
@@ -47,7 +49,14 @@ def reported_columns(database: Database) -> dict[str, list[tuple[str, str]]]:
     return found
 
 
-def scored_cases(engine: Engine, cases: np.ndarray, y: np.ndarray, weight: np.ndarray, log_odds: np.ndarray, reported: dict[str, list[Any]]) -> Scored:
+def scored_cases(
+    engine: Engine,
+    cases: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    log_odds: np.ndarray,
+    reported: dict[str, list[Any]],
+) -> Scored:
     """`y`, `weight` and `log_odds` are those of `cases`."""
     database, rows = engine.database, engine.view.cases(cases)
     cutoffs = database.cutoffs
@@ -69,7 +78,9 @@ def assess(scored: Scored, threshold: float, grades: list[float]) -> dict[str, p
     }
 
 
-def evaluate(model: ModelLike, cases: Any, tables: Sources | None = None, *, against: str | ModelLike | None = None) -> Report:
+def evaluate(
+    model: ModelLike, cases: Any, tables: Sources | None = None, *, against: str | ModelLike | None = None
+) -> Report:
     """Judge a model on labelled cases. `against` is the champion: a score column of those cases, or another model."""
     model = as_model(model)
     reported, plan = model.summary["reported_columns"], model.plan
@@ -83,20 +94,41 @@ def evaluate(model: ModelLike, cases: Any, tables: Sources | None = None, *, aga
     labels.left_out["zero weight"] = weight == 0
     champion, notes = None, []
     if against is not None:
-        champion = floats(engine.database.cases.columns[str(against)]) if is_column else as_model(against).predict(cases, tables)["probability"].to_numpy()
+        champion = (
+            floats(engine.database.cases.columns[str(against)])
+            if is_column
+            else as_model(against).predict(cases, tables)["probability"].to_numpy()
+        )
         labels.left_out["no champion score"] = np.isnan(champion)
     usable, waterfall = usable_cases(labels)
     if not len(usable):
-        raise DataError(f"no case has a usable outcome ({', '.join(list(waterfall)[1:]) or 'the file is empty'}); give labelled cases")
-    scored = scored_cases(engine, usable, labels.bad[usable].astype(np.int8), weight[usable], model.log_odds(engine)[usable], reported)
-    summary = {"sample": "the cases given", "headline": assessment.headline(scored), "waterfall": waterfall, "threshold": model.manifest.threshold}
+        raise DataError(
+            f"no case has a usable outcome ({', '.join(list(waterfall)[1:]) or 'the file is empty'}); "
+            "give labelled cases"
+        )
+    scored = scored_cases(
+        engine,
+        usable,
+        labels.bad[usable].astype(np.int8),
+        weight[usable],
+        model.log_odds(engine, peers=engine)[usable],
+        reported,
+    )
+    summary = {
+        "sample": "the cases given",
+        "headline": assessment.headline(scored),
+        "waterfall": waterfall,
+        "threshold": model.manifest.threshold,
+    }
     results = assess(scored, model.manifest.threshold, model.manifest.grades)
     if scored.period is not None and scored.period.n_unique() > 1:
         results["Periods"], summary["trend"] = assessment.by_period(scored)
     if champion is not None:
         if is_column and auroc(scored.y, champion[usable]) < 0.5:
             champion, notes = -champion, [f"A higher {against} goes with lower risk, so it was read as points."]
-        summary["comparison"], results["Swap sets"] = assessment.compare(scored, champion[usable], model.manifest.threshold)
+        summary["comparison"], results["Swap sets"] = assessment.compare(
+            scored, champion[usable], model.manifest.threshold
+        )
         summary["champion"] = str(against) if is_column else "the other model"
     return Report("Model evaluation", summary | {"notes": notes}, results)
 
@@ -108,8 +140,13 @@ def recalibrate(model: ModelLike, spec: SpecLike, out: str | os.PathLike[str] | 
     if len(np.unique(sample.y)) < 2:
         raise DataError("recalibration needs both bad and good cases; add some of each")
     cases = sample.database.ids if checked.cases.events else checked.cases.source
-    tables = {name: link.source for name, link in checked.tables.items() if name in model.plan.needed and not link.is_made_at_fit}
-    log_odds = model.log_odds(model.plan.open(cases, tables))
+    tables = {
+        name: link.source
+        for name, link in checked.tables.items()
+        if name in model.plan.needed and not link.is_made_at_fit
+    }
+    engine = model.plan.open(cases, tables)
+    log_odds = model.log_odds(engine, peers=engine)
     log_odds = log_odds if checked.cases.events else log_odds[sample.usable]
     slope, intercept = calibrate(log_odds, Outcomes(sample.y, sample.weight, np.zeros(len(sample.y))))
     if rate := checked.model.base_rate:
@@ -117,8 +154,15 @@ def recalibrate(model: ModelLike, spec: SpecLike, out: str | os.PathLike[str] | 
     everyone, reported = np.arange(len(sample.y)), reported_columns(sample.database)
     scored = scored_cases(sample.engine, everyone, sample.y, sample.weight, slope * log_odds + intercept, reported)
     threshold, rule = choose_threshold(checked.decision, sample.y, sigmoid(scored.log_odds), sample.weight)
-    note = f"Recalibrated on these cases: log-odds x {slope:.3f} {intercept:+.3f}. The ranking is unchanged, and the calibration figures are in-sample."
-    summary = {"sample": "the recalibration cases", "headline": assessment.headline(scored), "waterfall": sample.waterfall}
+    note = (
+        f"Recalibrated on these cases: log-odds x {slope:.3f} {intercept:+.3f}. The ranking is unchanged, "
+        "and the calibration figures are in-sample."
+    )
+    summary = {
+        "sample": "the recalibration cases",
+        "headline": assessment.headline(scored),
+        "waterfall": sample.waterfall,
+    }
     summary |= {"threshold": threshold, "threshold_rule": rule, "notes": [note]}
     kept = {key: model.summary[key] for key in ("reported_columns", "entity")} | {"original": model.summary}
     changes = {"blend": model.blend.rescaled(slope, intercept), "threshold": threshold, "summary": summary | kept}

@@ -42,5 +42,7 @@ def described_features(spec: SpecLike | Any, cases: Any, tables: Any) -> tuple[p
 
 def _computed(engine: Engine, nodes: list[Node]) -> tuple[pl.DataFrame, pl.DataFrame]:
     step(f"Computing {len(nodes):,} features for {engine.database.cases.height:,} cases")
-    descriptions = pl.DataFrame({"feature": [node.name for node in nodes], "description": [node.description for node in nodes]})
+    descriptions = pl.DataFrame(
+        {"feature": [node.name for node in nodes], "description": [node.description for node in nodes]}
+    )
     return engine.database.ids.hstack(engine.compute(nodes).to_frame().get_columns()), descriptions

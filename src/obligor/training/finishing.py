@@ -44,7 +44,12 @@ def finish(outcome: Outcome, audit: Audit) -> Model:
     grades = grade_edges(sigmoid(in_folds + shift))
     shipped_threshold = threshold
     if shift:
-        moved = choose_threshold(spec.decision, y, sigmoid(in_folds + shift), weight * _to_rate(y, weight, spec.model.base_rate, spec.decision.loss_per_bad))
+        moved = choose_threshold(
+            spec.decision,
+            y,
+            sigmoid(in_folds + shift),
+            weight * _to_rate(y, weight, spec.model.base_rate, spec.decision.loss_per_bad),
+        )
         shipped_threshold = moved[0]
 
     features = diagnostics.importances(outcome, blend)
@@ -57,22 +62,43 @@ def finish(outcome: Outcome, audit: Audit) -> Model:
         "Correlations": diagnostics.correlations(outcome),
         "Features": features,
         "Effects": diagnostics.effects(outcome, features, judged_cases, judged),
-        "Dropped": assessment.frame([{"feature": name, "reason": why} for name, why in dropped.items() if name not in blend.inputs]),
+        "Dropped": assessment.frame(
+            [{"feature": name, "reason": why} for name, why in dropped.items() if name not in blend.inputs]
+        ),
     }
-    summary = _summary(outcome, judged, shift) | {"threshold": shipped_threshold, "threshold_rule": rule, "reported_columns": reported}
-    summary |= {"leaderboard": tables["Leaderboard"].to_dicts(), "inputs": tables["Inputs"].to_dicts(), "findings": tables["Audit"].to_dicts()}
+    summary = _summary(outcome, judged, shift) | {
+        "threshold": shipped_threshold,
+        "threshold_rule": rule,
+        "reported_columns": reported,
+    }
+    summary |= {
+        "leaderboard": tables["Leaderboard"].to_dicts(),
+        "inputs": tables["Inputs"].to_dicts(),
+        "findings": tables["Audit"].to_dicts(),
+    }
     unseen = scored(np.concatenate([tournament.cases, holdout]), np.concatenate([in_folds, held_out]))
     if unseen.period is not None and unseen.period.n_unique() > 1:
         tables["Periods"], summary["trend"] = assessment.by_period(unseen)
         summary["ageing"] = diagnostics.ageing(outcome)
     if spec.cases.label and sample.all_cutoffs is not None and sample.labels.days_to_bad is not None:
         assert sample.labels.days_observed is not None
-        tables["Vintages"] = assessment.vintages(_cohorts(sample.all_cutoffs), sample.labels.days_to_bad, sample.labels.days_observed)
+        tables["Vintages"] = assessment.vintages(
+            _cohorts(sample.all_cutoffs), sample.labels.days_to_bad, sample.labels.days_observed
+        )
 
     nodes = [tournament.problem.store.nodes[name] for name in blend.inputs]
     plan = FeaturePlan.of(sample.engine, nodes, sample.made)
-    holds_rows = any(spec.tables[name].outcomes for name in plan.made) or any(e.holds_training_rows for bag in blend.bags for e in bag.encoders)
-    manifest = Manifest(holds_training_rows=holds_rows, threshold=shipped_threshold, grades=grades, summary=summary, plan=plan, blend=blend)
+    holds_rows = any(spec.tables[name].outcomes for name in plan.made) or any(
+        e.holds_training_rows for bag in blend.bags for e in bag.encoders
+    )
+    manifest = Manifest(
+        holds_training_rows=holds_rows,
+        threshold=shipped_threshold,
+        grades=grades,
+        summary=summary,
+        plan=plan,
+        blend=blend,
+    )
     model = Model(manifest, documents(Report("Risk model report", summary, tables)))
     model.training_cases = diagnostics.case_table(outcome, held_out)
     return model
@@ -94,11 +120,17 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
     parts, sample, problem = outcome.split, outcome.sample, outcome.tournament.problem
     notes = [*sample.database.notes, *parts.notes, *outcome.proposal.notes]
     if shift:
-        notes.append(f"The shipped log-odds are shifted by {shift:+.3f} to the stated base rate. The tables here are before that shift.")
+        notes.append(
+            f"The shipped log-odds are shifted by {shift:+.3f} to the stated base rate. "
+            "The tables here are before that shift."
+        )
     if outcome.is_cut_short:
         notes.append("The refit was cut short, so the folds' own models stand in for some or all members.")
     if problem.spec.model.monotone:
-        notes.append("Learners that cannot keep the monotone constraints were left out, as were features built on constrained ones.")
+        notes.append(
+            "Learners that cannot keep the monotone constraints were left out, "
+            "as were features built on constrained ones."
+        )
     kind = "out-of-time hold-out" if parts.is_out_of_time else "hold-out"
     was_refitted = outcome.refitted is not None
     return {
@@ -107,7 +139,9 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
         "scheme": parts.scheme,
         "folds": len(parts.folds),
         "metric": problem.spec.model.metric,
-        "shipped": "refitted on all cases after it was measured" if was_refitted else "the very model that was measured",
+        "shipped": "refitted on all cases after it was measured"
+        if was_refitted
+        else "the very model that was measured",
         "proposed": len(problem.candidates),
         "waterfall": sample.waterfall,
         "entity": entity_columns(sample.database),

@@ -15,8 +15,7 @@ from obligor.execution.progress import notice, step
 from obligor.features.kernels import compiling
 from obligor.features.statistics import load_everything
 from obligor.model.scorer import Model, check_destination
-from obligor.search.assembly import chosen, from_folds, refitted
-from obligor.search.blending import Weights
+from obligor.search.assembly import Refit, from_folds
 from obligor.search.portfolio import Shape, portfolio
 from obligor.search.tournament import Tournament
 from obligor.spec import SpecLike, load_spec
@@ -27,8 +26,6 @@ from obligor.training.outcome import Outcome, Work
 from obligor.training.setup import check_choices, make_problem, make_split, population
 from obligor.training.sizing import Sizing, default_budget, least_budget
 from obligor.validation.folds import Split
-
-_MOST_COPIES = 3
 
 
 def fit(
@@ -82,17 +79,21 @@ def fit(
     findings.raise_if_stopped()
     problem, proposal = make_problem(sample, people, parts, sizing, seed, earlier)
 
-    tournament = Tournament(problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model.refit), sizing.reserve)
+    tournament = Tournament(
+        problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model.refit), sizing.reserve
+    )
     tournament.prepare()
     rows, features = min(len(tournament.folds[0].train), problem.most_rows), len(tournament.prepared[0].ranked)
     bads = min(sizing.bads * len(tournament.folds[0].train) // len(sample.y), rows // 3)
     shape = Shape(rows, bads, features, parts.is_out_of_time, sizing.pace(len(problem.candidates)))
-    tournament.run(portfolio(shape, checked.model.learners, monotone=bool(problem.monotone)), asked and asked.candidates)
+    tournament.run(
+        portfolio(shape, checked.model.learners, monotone=bool(problem.monotone)), asked and asked.candidates
+    )
     weights = tournament.weigh()
 
-    done = Work(len(tournament.trials), asked.copies if asked else _affordable_copies(tournament, weights))
+    done = Work(len(tournament.trials))
     outcome = Outcome(sample, parts, proposal, tournament, weights, from_folds(tournament, weights), done, planned)
-    outcome = _refit(outcome, checked.model.refit)
+    outcome = _refit(outcome, checked.model.refit, asked and asked.copies)
     model = finish(outcome, findings)
     if out is not None:
         model.save(out)
@@ -112,30 +113,26 @@ def _refits(parts: Split, cases: int, refit: bool | str) -> list[np.ndarray]:
     return [*([parts.development] if is_measured_anew else []), *([np.arange(cases)] if refit is True else [])]
 
 
-def _affordable_copies(tournament: Tournament, weights: Weights) -> int:
-    """Time that is left goes to more seeds of the shipped members."""
-    once = tournament.refit_seconds([trial for trial, _ in chosen(tournament, weights)])
-    spare = tournament.budget.left - tournament.reserve - tournament.preparing - once
-    return int(np.clip(1 + spare // max(once / max(len(tournament.refits), 1), 0.01), 1, _MOST_COPIES))
-
-
-def _refit(outcome: Outcome, refit: bool | str) -> Outcome:
+def _refit(outcome: Outcome, refit: bool | str, copies: int | None) -> Outcome:
     tournament = outcome.tournament
     if not tournament.refits:
         return outcome
     if tournament.budget.left < tournament.preparing + tournament.reserve / 2:
         return replace(outcome, is_cut_short=True)
+    again = Refit(tournament, outcome.weights)
     try:
-        blends, dropped, is_whole = refitted(tournament, outcome.weights, outcome.work.copies)
+        again.run(copies)
     except KeyboardInterrupt:
         tournament.budget.is_interrupted = True
-        notice("Interrupted. Keeping the average of the folds' models; press Ctrl-C again to give up.")
-        return replace(outcome, is_cut_short=True)
-    is_measured_anew = len(blends) > (refit is True)
+        notice("Interrupted. Keeping the best model so far; press Ctrl-C again to give up.")
+        if not again.copies:
+            return replace(outcome, is_cut_short=True)
+    last = len(tournament.refits) - 1
     return replace(
         outcome,
-        measured=blends[0] if is_measured_anew else outcome.measured,
-        refitted=blends[-1] if refit is True else None,
-        dropped=dropped,
-        is_cut_short=not is_whole,
+        measured=again.blend(0) if last or refit is False else outcome.measured,
+        refitted=again.blend(last) if refit is True else None,
+        work=Work(outcome.work.candidates, again.copies),
+        dropped=again.prepared[last].dropped,
+        is_cut_short=not again.is_whole,
     )

@@ -24,7 +24,9 @@ class Work:
     @classmethod
     def parse(cls, text: int | str) -> "Work":
         if not (match := re.fullmatch(r"([1-9]\d?)(?:x([1-9]))?", str(text))):
-            raise ValueError(f"{text!r} is not an amount of work; write 8 for eight candidates, or 8x2 for two seeds of each member")
+            raise ValueError(
+                f"{text!r} is not an amount of work; write 8 for eight candidates, or 8x2 for two seeds of each member"
+            )
         return cls(int(match[1]), int(match[2] or 1))
 
     def __str__(self) -> str:
@@ -49,7 +51,10 @@ class Outcome:
     @property
     def out_of_fold(self) -> np.ndarray:
         """The blend's calibrated log-odds for the tournament's validation cases."""
-        return np.asarray(self.weights.scale @ np.stack([trial.log_odds for trial in self.tournament.finishers]) + self.weights.intercept)
+        return np.asarray(
+            self.weights.scale @ np.stack([trial.log_odds for trial in self.tournament.finishers])
+            + self.weights.intercept
+        )
 
     def score(self, blend: Blend, cases: np.ndarray) -> np.ndarray:
         store = self.tournament.problem.store

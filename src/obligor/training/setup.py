@@ -9,6 +9,7 @@ from obligor.cases.entities import codes_of, duplicates, entities, together
 from obligor.cases.labels import moment_of
 from obligor.cases.sample import Sample
 from obligor.encoders.declared import declared_encoders
+from obligor.encoders.groups import WithinGroup
 from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.execution.progress import step
 from obligor.features.clock import length
@@ -50,7 +51,9 @@ def check_choices(spec: Spec) -> None:
 def population(sample: Sample) -> Population:
     database, cases = sample.database, sample.database.spec.cases
     group = codes_of([database.cases.columns[cases.group]]) if cases.group else None
-    people = Population(sample.y, together(entities(database), duplicates(database), *([] if group is None else [group])), group)
+    people = Population(
+        sample.y, together(entities(database), duplicates(database), *([] if group is None else [group])), group
+    )
     if (cutoffs := database.cutoffs) is not None:
         people.cutoff, people.matures = micros(cutoffs), micros(cutoffs.dt.offset_by(cases.horizon or "0d"))
     return people
@@ -65,7 +68,13 @@ def make_split(sample: Sample, people: Population, sizing: Sizing, seed: int) ->
     if rules.stratify:
         node = find_features([rules.stratify], propose(sample.engine, limit=1).known, "validation.stratify")[:1]
         people.strata = np.nan_to_num(sample.engine.compute(node).values[0], nan=-np.inf)
-    return split(people, rules, folds=rules.folds or sizing.folds, seed=seed, dates=(moment(rules.holdout_from), moment(rules.holdout_until)))
+    return split(
+        people,
+        rules,
+        folds=rules.folds or sizing.folds,
+        seed=seed,
+        dates=(moment(rules.holdout_from), moment(rules.holdout_until)),
+    )
 
 
 def outcomes_of(sample: Sample, bads: int) -> Outcomes:
@@ -82,19 +91,30 @@ def make_problem(
     proposal = propose(sample.engine, parts.development, limit=sizing.proposed)
     nodes = proposal.nodes if earlier is None else _same_features(earlier, sample)
     known = proposal.known | {node.name: node for node in nodes}
-    constrained = {node: way for pattern, way in spec.model.monotone.items() for node in find_features([pattern], known, "model.monotone")}
+    constrained = {
+        node: way
+        for pattern, way in spec.model.monotone.items()
+        for node in find_features([pattern], known, "model.monotone")
+    }
     if labels := [node.name for node in constrained if node.is_label]:
         raise SpecError(f"model.monotone: {labels[0]} holds categories; give them an order under `ordered`")
     # A feature built on a constrained one could move the score the other way.
     nodes = [n for n in nodes if n in constrained or not any(part in constrained for part in n.walk())]
     if not nodes:
         raise DataError("there are no features: no column varies besides the ids and the target; add columns or tables")
-    encoders = [each for each in declared_encoders(sample.database, proposal) if not any(n in constrained for n in each[1])]
+    encoders = [
+        each for each in declared_encoders(sample.database, proposal) if not any(n in constrained for n in each[1])
+    ]
     step(f"Computing {len(nodes):,} features for {len(sample.y):,} cases")
-    store.add(nodes)
+    store.add([*nodes, *(node for _, inputs in encoders for node in inputs)])
+    for at, (encoder, inputs) in enumerate(encoders):
+        if isinstance(encoder, WithinGroup) and encoder.from_peers:
+            encoders[at] = encoder.among(store.matrix(encoder.inputs, np.arange(len(sample.y)))), inputs
     fit_weight = np.ones(len(sample.y)) if spec.cases.weight is None else sample.weight
     if spec.model.half_life and people.cutoff is not None:
-        fit_weight = fit_weight * np.maximum(0.5 ** ((people.cutoff.max() - people.cutoff) / length(spec.model.half_life)), 1e-6)
+        fit_weight = fit_weight * np.maximum(
+            0.5 ** ((people.cutoff.max() - people.cutoff) / length(spec.model.half_life)), 1e-6
+        )
     problem = Problem(
         spec=spec,
         store=store,
@@ -123,7 +143,12 @@ def _same_features(earlier: Model, sample: Sample) -> list[Node]:
         now, then = sample.database.schema.tables[table], earlier.plan.types.tables[table]
         for name in sorted(columns):
             old, new = then.columns[name], now.columns.get(name)
-            if new is None or new.kind != old.kind or old.is_feature > new.is_feature or now.is_lookup != then.is_lookup:
+            if (
+                new is None
+                or new.kind != old.kind
+                or old.is_feature > new.is_feature
+                or now.is_lookup != then.is_lookup
+            ):
                 raise DataError(
                     f"table {table!r}, column {name!r}: the earlier model read it as a {old.kind}, but it is now "
                     "absent, ignored or of another kind; restore it, or fit without --from"

@@ -55,7 +55,10 @@ def without_nan(figures: dict[str, Any]) -> dict[str, Any]:
 def _group_row(scored: Scored, rows: np.ndarray) -> dict[str, Any]:
     y, weight = scored.y[rows], scored.weight[rows]
     counts = {"cases": len(rows), "bads": int(y.sum()), "bad rate": scored.mean(scored.y, rows)}
-    return counts | {"predicted": float(np.average(sigmoid(scored.log_odds[rows]), weights=weight)), "Gini": gini(y, scored.log_odds[rows], weight)}
+    return counts | {
+        "predicted": float(np.average(sigmoid(scored.log_odds[rows]), weights=weight)),
+        "Gini": gini(y, scored.log_odds[rows], weight),
+    }
 
 
 def by_period(scored: Scored) -> tuple[pl.DataFrame, dict[str, Any]]:
@@ -92,22 +95,36 @@ def _approving(scored: Scored, score: np.ndarray, share: float) -> float:
 
 def gains(scored: Scored) -> pl.DataFrame:
     """Tenths of the cases, riskiest first. Equal scores stay in one tenth."""
-    tenth = 10 - np.searchsorted(np.quantile(scored.log_odds, np.arange(1, 10) / 10, weights=scored.weight, method="inverted_cdf"), scored.log_odds)
+    tenth = 10 - np.searchsorted(
+        np.quantile(scored.log_odds, np.arange(1, 10) / 10, weights=scored.weight, method="inverted_cdf"),
+        scored.log_odds,
+    )
     bads, rate, rows = scored.y * scored.weight, scored.mean(scored.y), []
     for members in rows_by(tenth):
         row, so_far = _group_row(scored, members), tenth <= tenth[members[0]]
         del row["Gini"]
-        caught = {"share of cases": scored.mean(so_far), "share of bads caught": bads[so_far].sum() / bads.sum() if rate else np.nan}
-        rows.append({"tenth": int(tenth[members[0]])} | row | {"lift": row["bad rate"] / rate if rate else np.nan} | caught)
+        caught = {
+            "share of cases": scored.mean(so_far),
+            "share of bads caught": bads[so_far].sum() / bads.sum() if rate else np.nan,
+        }
+        rows.append(
+            {"tenth": int(tenth[members[0]])} | row | {"lift": row["bad rate"] / rate if rate else np.nan} | caught
+        )
     return frame(rows)
 
 
 def cutoffs(scored: Scored, threshold: float) -> pl.DataFrame:
     """What declining from each probability would do."""
     probability, is_bad, rows = scored.probability, scored.y == 1, []
-    for level in sorted({threshold, *(_approving(scored, probability, share) for share in (0.5, 0.6, 0.7, 0.8, 0.9, 0.95))}):
+    for level in sorted(
+        {threshold, *(_approving(scored, probability, share) for share in (0.5, 0.6, 0.7, 0.8, 0.9, 0.95))}
+    ):
         approved = probability < level
-        cells = {"bads declined": is_bad & ~approved, "goods declined": ~is_bad & ~approved, "bads approved": is_bad & approved}
+        cells = {
+            "bads declined": is_bad & ~approved,
+            "goods declined": ~is_bad & ~approved,
+            "bads approved": is_bad & approved,
+        }
         counts = {name: int(cell.sum()) for name, cell in (cells | {"goods approved": ~is_bad & approved}).items()}
         rates = {"approval rate": scored.mean(approved), "bad rate of approved": scored.mean(scored.y, approved)}
         rows.append({"decline from": level} | rates | counts | {"": "chosen" if level == threshold else ""})
@@ -136,13 +153,21 @@ def fairness(scored: Scored, threshold: float) -> pl.DataFrame:
     approved, rows = scored.probability < threshold, []
     for name, column in scored.protected.items():
         groups = _groups(column)
-        rates = {value: scored.mean(approved, members) for value, members in groups.items() if len(members) >= _SMALLEST_GROUP}
+        rates = {
+            value: scored.mean(approved, members)
+            for value, members in groups.items()
+            if len(members) >= _SMALLEST_GROUP
+        }
         best = max(rates, key=rates.__getitem__, default=None)
         for value, members in groups.items():
             row: dict[str, Any] = {"column": name, "value": value, "cases": len(members)}
             if best is not None and value in rates and rates[best]:
                 ratio = rates[value] / rates[best]
-                variance = sum((1 / rates[v] - 1) / len(groups[v]) for v in (value, best)) if ratio and value != best else np.nan
+                variance = (
+                    sum((1 / rates[v] - 1) / len(groups[v]) for v in (value, best))
+                    if ratio and value != best
+                    else np.nan
+                )
                 low, high = ratio * np.exp(np.array([-1.96, 1.96]) * np.sqrt(variance))
                 row |= {"approval rate": rates[value], "ratio": ratio, "ratio low": low, "ratio high": high}
                 row |= {"goods declined rate": scored.mean(~approved, members[scored.y[members] == 0])}
@@ -166,9 +191,18 @@ def compare(scored: Scored, other: np.ndarray, threshold: float) -> tuple[dict[s
     rows = []
     for basis, limit in limits.items():
         theirs = other <= limit
-        cells = {"approved by both": ours & theirs, "swapped in": ours & ~theirs, "swapped out": ~ours & theirs, "declined by both": ~ours & ~theirs}
+        cells = {
+            "approved by both": ours & theirs,
+            "swapped in": ours & ~theirs,
+            "swapped out": ~ours & theirs,
+            "declined by both": ~ours & ~theirs,
+        }
         for name, cell in cells.items():
-            counts = {"cases": int(cell.sum()), "bads": int(scored.y[cell].sum()), "bad rate": scored.mean(scored.y, cell)}
+            counts = {
+                "cases": int(cell.sum()),
+                "bads": int(scored.y[cell].sum()),
+                "bad rate": scored.mean(scored.y, cell),
+            }
             rows.append({"at equal": basis, "set": name} | counts)
     return without_nan(figures | dict(zip(("lead_low", "lead_high"), lead.interval, strict=True))), frame(rows)
 
@@ -179,5 +213,7 @@ def vintages(cohort: pl.Series, days_to_bad: np.ndarray, days_observed: np.ndarr
     for members in rows_by(cohort.to_physical().to_numpy()):
         for month in range(1, min(int(days_observed[members].min() / 30.4375), 36) + 1):
             rate = float((days_to_bad[members] < month * 30.4375).mean())
-            rows.append({"cohort": cohort[int(members[0])].date(), "month": month, "cases": len(members), "bad rate": rate})
+            rows.append(
+                {"cohort": cohort[int(members[0])].date(), "month": month, "cases": len(members), "bad rate": rate}
+            )
     return frame(rows)

@@ -48,20 +48,25 @@ class Split:
     notes: list[str] = field(default_factory=list)
 
 
-def split(people: Population, rules: Validation, *, folds: int, seed: int, dates: tuple[int | None, int | None]) -> Split:
+def split(
+    people: Population, rules: Validation, *, folds: int, seed: int, dates: tuple[int | None, int | None]
+) -> Split:
     """`dates` are the spec's bounds of the hold-out."""
     everyone, notes = np.arange(len(people.y)), []
     if not people.has_both(everyone, LEAST_OF_A_CLASS):
         bads = int(people.y.sum())
         raise DataError(
-            f"there are {bads:,} bad and {len(everyone) - bads:,} good cases, and a model needs {LEAST_OF_A_CLASS} of each; "
+            f"there are {bads:,} bad and {len(everyone) - bads:,} good cases, "
+            f"and a model needs {LEAST_OF_A_CLASS} of each; "
             "check `target` and `positive`, or add cases"
         )
     has_time = people.cutoff is not None and len(np.unique(people.cutoff)) >= 3
     in_time = _hold_out_latest(people, rules, dates, notes) if (has_time and rules.holdout) or any(dates) else None
     development, holdout = in_time or _hold_out_at_random(people, rules.holdout, seed, notes)
     plain = "grouped" if len(np.unique(people.together)) < len(everyone) else "stratified"
-    scheme = rules.scheme if rules.scheme in ("forward", "blocks") else plain if rules.scheme or not has_time else "forward"
+    scheme = (
+        rules.scheme if rules.scheme in ("forward", "blocks") else plain if rules.scheme or not has_time else "forward"
+    )
     made: list[Fold] = []
     if scheme == "forward" and not (made := _forward(people, development, folds, is_forced=bool(rules.scheme))):
         scheme = "blocks"
@@ -70,7 +75,9 @@ def split(people: Population, rules: Validation, *, folds: int, seed: int, dates
         scheme = plain
         notes.append(f"The periods are too few or too small to fold by, so the folds are {plain}.")
     if not (made := made or balanced_folds(people, development, folds, seed)):
-        raise DataError("no fold has both classes on both sides, as the bad cases lie in too few groups; check `group` and `entity`")
+        raise DataError(
+            "no fold has both classes on both sides, as the bad cases lie in too few groups; check `group` and `entity`"
+        )
     return Split(scheme, development, holdout, made, in_time is not None, notes)
 
 
@@ -109,7 +116,9 @@ def _hold_out_latest(
             notes.pop()
     if any(dates):
         raise DataError("validation.holdout_from and holdout_until leave one side without both classes; move the dates")
-    notes.append("The latest period cannot serve as a hold-out, as it or what precedes it has too few cases of a class.")
+    notes.append(
+        "The latest period cannot serve as a hold-out, as it or what precedes it has too few cases of a class."
+    )
     return None
 
 

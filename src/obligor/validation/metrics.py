@@ -18,7 +18,9 @@ def logit(probability: np.ndarray | float) -> np.ndarray:
     return np.asarray(np.log(clipped / (1 - clipped)))
 
 
-def by_score(y: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def by_score(
+    y: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct scores from the highest down, with the weight of the bads and of the goods at each."""
     order = np.argsort(-score)
     ranked, weights = score[order], np.ones(len(y)) if weight is None else weight[order]

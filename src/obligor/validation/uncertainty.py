@@ -34,7 +34,9 @@ def _placements(y: np.ndarray, score: np.ndarray) -> np.ndarray:
     """For each case, the share of the other class that it is ranked rightly against, with ties as half."""
     level = np.unique(score, return_inverse=True)[1]
     bads, goods = np.bincount(level, y), np.bincount(level, 1 - y)
-    return np.where(y, ((np.cumsum(goods) - goods / 2) / goods.sum())[level], 1 - ((np.cumsum(bads) - bads / 2) / bads.sum())[level])
+    return np.where(
+        y, ((np.cumsum(goods) - goods / 2) / goods.sum())[level], 1 - ((np.cumsum(bads) - bads / 2) / bads.sum())[level]
+    )
 
 
 def _resampled(y: np.ndarray, score: np.ndarray, weight: np.ndarray, entity: np.ndarray) -> np.ndarray:
@@ -50,9 +52,17 @@ def _resampled(y: np.ndarray, score: np.ndarray, weight: np.ndarray, entity: np.
 
 
 def estimate_auroc(
-    y: np.ndarray, score: np.ndarray, *, minus: np.ndarray | None = None, weight: np.ndarray | None = None, entity: np.ndarray | None = None
+    y: np.ndarray,
+    score: np.ndarray,
+    *,
+    minus: np.ndarray | None = None,
+    weight: np.ndarray | None = None,
+    entity: np.ndarray | None = None,
 ) -> Estimate:
-    """AUROC, or its lead over the score `minus`. DeLong's variance, unless entities repeat or weights vary in a class."""
+    """AUROC, or its lead over the score `minus`.
+
+    DeLong's variance, unless entities repeat or weights vary in a class.
+    """
     value = auroc(y, score, weight) - (0 if minus is None else auroc(y, minus, weight))
     if min(y.sum(), len(y) - y.sum()) < 2:
         return Estimate(value, np.nan, "too few cases of a class")
@@ -77,12 +87,17 @@ def trend(ginis: np.ndarray) -> dict[str, float]:
         found |= {"slope_low": line.slope - margin, "slope_high": line.slope + margin}
         # A random walk drifts too. Its steps average zero, which is what this tests.
         if spread := np.diff(ginis).std(ddof=1):
-            found["random_walk_p"] = 2 * special.stdtr(count - 2, -abs(np.diff(ginis).mean()) / spread * np.sqrt(count - 1))
+            found["random_walk_p"] = 2 * special.stdtr(
+                count - 2, -abs(np.diff(ginis).mean()) / spread * np.sqrt(count - 1)
+            )
     return {name: float(value) for name, value in found.items()}
 
 
 def spoiled_score(ginis: np.ndarray) -> float:
-    """The best stability score to be had by lowering the Gini of the early periods. It shows how gameable the score is."""
+    """The best stability score to be had by lowering the Gini of the early periods.
+
+    It shows how gameable the score is.
+    """
     best = Stability.of(ginis).score
     for early in range(1, len(ginis)):
         for loss in np.linspace(0, max(ginis[:early].min(), 0), 21)[1:]:

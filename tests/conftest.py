@@ -1,0 +1,52 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, settings
+
+import obligor
+from obligor.demo.lender import simulate
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+COMMAND = str(Path(sys.executable).with_name("obligor"))
+
+
+def run(*arguments, **options):
+    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def flat_cases(count=1500, seed=0):
+    """Simulated cases with a known probability: risk rises with `a`, falls with `b`, and is higher for the
+    colour red.
+    """
+    rng = np.random.default_rng(seed)
+    a, b, noise = rng.normal(size=(3, count))
+    colour = rng.choice(["red", "green", "blue"], count)
+    truth = 1 / (1 + np.exp(2 - a + 0.7 * b - 0.8 * (colour == "red")))
+    frame = pl.DataFrame(
+        {"id": np.arange(count), "a": a, "b": b, "noise": noise, "colour": colour, "bad": rng.random(count) < truth}
+    )
+    return frame, truth
+
+
+def flat_spec(frame, cases=None, **blocks):
+    return {"cases": {"source": frame, "id": "id", "target": "bad"} | (cases or {})} | blocks
+
+
+@pytest.fixture(scope="session")
+def lender_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lender")
+    simulate(3000, seed=1).write(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def lender_model(lender_folder):
+    return obligor.fit(lender_folder / "spec.toml", lender_folder / "model", work=6)

@@ -1,0 +1,143 @@
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import flat_spec
+
+import obligor
+from obligor.cases.sample import load_sample
+from obligor.spec import load_spec
+
+
+def sample_of(spec):
+    return load_sample(load_spec(spec))
+
+
+@pytest.mark.parametrize(
+    ("target", "rule"),
+    [
+        ([1, 0, None], {}),
+        ([1.0, 0.0, float("nan")], {}),
+        (["TRUE", "false", " "], {}),
+        (["Yes", "no", "NA"], {}),
+        (["b ", "A", ""], {"positive": "B"}),
+    ],
+)
+def test_a_blank_target_is_never_good(target, rule):
+    sample = sample_of(flat_spec(pl.DataFrame({"id": [1, 2, 3], "bad": target}), rule))
+    assert (sample.y.tolist(), sample.waterfall) == ([1, 0], {"cases read": 3, "blank target": 1})
+
+
+def test_an_unclear_target_is_refused():
+    frame = pl.DataFrame({"id": [1, 2], "bad": ["Charged Off", "Paid"]})
+    with pytest.raises(obligor.DataError, match="say which are bad"):
+        sample_of(flat_spec(frame))
+    with pytest.raises(obligor.DataError, match="did you mean 'charged off'"):
+        sample_of(flat_spec(frame, {"positive": "Charge Off"}))
+
+
+def test_labels_from_a_performance_table():
+    opened = [date(2020, 1, 15)] * 5 + [date(2021, 3, 15)] * 2
+    cases = pl.DataFrame({"id": range(7), "opened": opened, "staff": [0, 0, 0, 0, 1, 0, 0]})
+    rows = [
+        (0, date(2021, 1, 14), 90),
+        (1, date(2021, 1, 15), 120),
+        (1, date(2020, 1, 14), 120),
+        (1, date(2020, 5, 5), 0),
+        (2, date(2020, 6, 6), 45),
+    ]
+    rows += [(3, date(2020, 6, 6), 0), (4, date(2020, 6, 6), 95), (5, date(2021, 6, 6), 95), (6, date(2021, 6, 30), 0)]
+    label = {"table": "perf", "bad": "dpd >= 90", "indeterminate": "dpd >= 30"}
+    tables = {"perf": {"source": pl.DataFrame(rows, ["id", "day", "dpd"], orient="row"), "key": "id", "time": "day"}}
+    sample = sample_of(
+        flat_spec(
+            cases,
+            {"time": "opened", "horizon": "12mo", "label": label, "exclude": {"staff": "staff = 1"}},
+            tables=tables,
+        )
+    )
+    assert dict(zip(sample.database.ids["id"], sample.y.tolist(), strict=True)) == {0: 1, 1: 0, 3: 0}
+    assert sample.waterfall == {"cases read": 7, "excluded: staff": 1, "immature": 2, "indeterminate": 1}
+
+
+def trade_log(seed=0, rows=6000):
+    rng = np.random.default_rng(seed)
+    customer = rng.integers(60, size=rows)
+    return pl.DataFrame(
+        {
+            "customer": customer,
+            "bond": (customer // 10 * 5 + rng.geometric(0.3, rows)) % 30,
+            "side": rng.choice(["Buy", "Sell"], rows),
+            "day": np.datetime64("2018-01-01") + rng.integers(7 * 20, size=rows),
+            "status": rng.choice(["Done", "Holding"], rows, p=[0.8, 0.2]),
+        }
+    )
+
+
+def events_spec(log, tables=None, **events):
+    cases = {"id": ["customer", "bond", "side", "week"], "time": "week", "target": "traded", "horizon": "1w"}
+    cases["events"] = {"table": "trades", "periods": 6, "lookback": "4w", "positive": "status <> 'Holding'"} | events
+    return {
+        "cases": cases,
+        "tables": {"trades": {"source": log, "key": ["customer", "bond", "side"], "time": "day"}} | (tables or {}),
+    }
+
+
+def test_snapshots_equal_a_plain_loop():
+    log = trade_log().filter(pl.col("day") <= date(2018, 5, 17))  # A Thursday, so the week from 14 May is incomplete.
+    sample = sample_of(events_spec(log, mirror={"side": ["buy", "sell"]}, candidates="customer < 50"))
+    wanted = {}
+    for week in (date(2018, 5, 7) - timedelta(weeks=n) for n in range(6)):
+        traded = {
+            (c, b, s) for c, b, s, day, status in log.rows() if 0 <= (day - week).days < 7 and status != "Holding"
+        }
+        for c, b, _, day, _ in log.rows():
+            for side in ("Buy", "Sell") if 0 < (week - day).days <= 28 and c < 50 else ():
+                wanted[c, b, side, datetime(week.year, week.month, week.day)] = int((c, b, side) in traded)
+    assert dict(zip(sample.database.ids.rows(), sample.y.tolist(), strict=True)) == wanted
+
+
+def test_sampled_negatives_leave_probabilities_right_and_the_coming_period_is_scored():
+    log = trade_log(rows=9000)
+    true_rate = sample_of(events_spec(log)).y.mean()
+    model = obligor.fit(events_spec(log, negatives=0.3), work=2)
+    scores = model.predict()
+    assert scores["week"].unique().to_list() == [datetime(2018, 5, 21)]
+    assert scores["probability"].mean() == pytest.approx(true_rate, rel=0.15)
+    top = model.predict(top=2)
+    best = scores.group_by("customer").agg(pl.col("probability").top_k(2)).explode("probability")
+    assert sorted(top.select("customer", "probability").rows()) == sorted(best.rows())
+
+
+def test_embeddings_equal_pca_of_cosines_and_ignore_later_events():
+    def embedded(log):
+        tables = {"taste": {"source": log, "key": "customer", "time": "day", "embed": "bond", "embed_size": 3}}
+        return sample_of(events_spec(trade_log(), tables)).made["taste"]
+
+    log = trade_log()
+    got = embedded(log)
+    early = log.filter(pl.col("day") < date(2018, 4, 9))
+    met = np.zeros((60, 30))
+    met[early["customer"], early["bond"]] = 1
+    from sklearn.decomposition import PCA
+    from sklearn.metrics.pairwise import cosine_similarity
+
+    np.testing.assert_allclose(
+        np.abs(got.drop("customer").to_numpy()), np.abs(PCA(3).fit_transform(cosine_similarity(met))), atol=1e-6
+    )
+    assert embedded(early).equals(got)
+
+
+def test_earlier_outcomes_appear_once_their_horizon_has_passed():
+    cases = pl.DataFrame(
+        {
+            "id": range(4),
+            "who": 1,
+            "at": [date(2020, 1, 10), date(2020, 2, 9), date(2020, 2, 10), date(2020, 6, 1)],
+            "bad": [1, 0, 1, 0],
+        }
+    )
+    table = {"outcomes": True, "key": "who", "stats": ["count", "sum"], "windows": ["all"]}
+    got = obligor.build_features(flat_spec(cases, {"time": "at", "horizon": "1mo"}, tables={"past": table}))
+    assert got.select("past.outcome.count.all", "past.outcome.sum.all").rows() == [(0, None), (0, None), (1, 1), (3, 2)]

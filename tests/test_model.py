@@ -1,0 +1,177 @@
+import json
+import shutil
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import flat_cases, flat_spec
+from polars.testing import assert_frame_equal
+
+import obligor
+from obligor.model import scorer
+
+
+@pytest.fixture
+def new(lender_folder):
+    return pl.read_parquet(lender_folder / "new_applications.parquet")
+
+
+@pytest.fixture
+def copy(lender_model, lender_folder, tmp_path):
+    return shutil.copytree(lender_folder / "model", tmp_path / "model")
+
+
+def test_a_moved_model_gives_the_same_scores_alone_and_in_a_batch(lender_model, copy, new):
+    scores = obligor.load(copy).predict(new)
+    assert_frame_equal(scores, lender_model.predict(new), check_exact=True)
+    assert scores.columns == ["application_id", "probability"]
+    assert scores["application_id"].equals(new["application_id"])
+    assert_frame_equal(lender_model.predict(new[17]), scores[17], rel_tol=1e-12)
+    assert lender_model.predict(new[:0]).is_empty()
+
+
+def test_a_model_is_open_formats_and_holds_no_training_rows(copy):
+    assert {path.suffix for path in copy.iterdir()} <= {
+        ".json",
+        ".txt",
+        ".cbm",
+        ".ubj",
+        ".safetensors",
+        ".html",
+        ".xlsx",
+    }
+    assert json.loads((copy / "manifest.json").read_text())["holds_training_rows"] is False
+
+
+def test_the_first_released_format_still_gives_its_scores():
+    folder = Path(__file__).parent / "formats" / "1"
+    tables = {name: folder / f"{name}.parquet" for name in ("contracts", "payments", "transactions")}
+    scores = obligor.load(folder / "model").predict(folder / "cases.parquet", tables)
+    assert_frame_equal(scores, pl.read_parquet(folder / "scores.parquet"), rel_tol=1e-6)
+
+
+def test_features_of_a_model_are_exactly_its_inputs(lender_model, new):
+    assert obligor.build_features(lender_model, new).columns == ["application_id", *lender_model.features]
+
+
+def test_scoring_files_may_differ_in_harmless_ways(lender_model, new, tmp_path):
+    wanted = lender_model.predict(new)
+    other = new.select(new.columns[::-1]).with_columns(
+        pl.col("purpose").str.to_uppercase(), pl.col("applied").dt.strftime("%d.%m.%Y"), extra=1
+    )
+    other.drop("sex").rename(str.upper).write_csv(tmp_path / "new.csv", separator=";", decimal_comma=True)
+    assert_frame_equal(lender_model.predict(tmp_path / "new.csv"), wanted)
+    assert_frame_equal(lender_model.predict(new.to_pandas()), wanted)
+
+
+def test_unseen_categories_empty_columns_and_missing_histories_just_work(lender_model, lender_folder, new, tmp_path):
+    odd = new.with_columns(
+        purpose=pl.lit("yacht"), bureau_score=None, customer_id=pl.col("customer_id") * (pl.col("application_id") % 2)
+    )
+    odd.write_csv(tmp_path / "odd.csv")
+    pl.read_parquet(lender_folder / "payments.parquet")[:0].write_csv(tmp_path / "none.csv")
+    assert (
+        lender_model.predict(tmp_path / "odd.csv", {"payments": tmp_path / "none.csv"})["probability"]
+        .is_between(0, 1, "none")
+        .all()
+    )
+
+
+def test_a_missing_column_or_a_wrong_value_is_named(lender_model, new):
+    with pytest.raises(obligor.DataError, match=r"lacks 'bureau_score'.*did you mean 'bureau_scor'"):
+        lender_model.predict(new.rename({"bureau_score": "bureau_scor"}))
+    with pytest.raises(obligor.DataError, match="column 'bureau_score', row 2: 'high' is not a number"):
+        lender_model.predict(new[:2].with_columns(bureau_score=pl.Series(["600", "high"])))
+    with pytest.raises(obligor.DataError, match="did you mean 'payments'"):
+        lender_model.predict(new, {"payment": new})
+
+
+@pytest.mark.parametrize(("name", "time"), [("transactions", "booked"), ("payments", "month")])
+def test_last_months_extract_is_refused_by_name(lender_model, lender_folder, new, name, time):
+    table = pl.read_parquet(lender_folder / f"{name}.parquet")
+    current, stale = (table.filter(pl.col(time) < date(2023, month, 1)) for month in (12, 11))
+    cases = new.filter(pl.col("applied") <= date(2023, 12, 1))
+    assert_frame_equal(lender_model.predict(cases, {name: current}), lender_model.predict(cases))
+    with pytest.raises(obligor.DataError, match=f"table '{name}' looks out of date"):
+        lender_model.predict(cases, {name: stale})
+    assert lender_model.predict(cases, {name: stale}, allow_stale=[name]).height == cases.height
+
+
+def test_one_dormant_customer_is_not_a_stale_table(lender_model, lender_folder, new):
+    own = pl.read_parquet(lender_folder / "transactions.parquet").filter(
+        pl.col("booked") < date(2022, 1, 1), customer_id=new["customer_id"][0]
+    )
+    assert lender_model.predict(new[0], {"transactions": own}).height == 1
+
+
+def test_damage_is_refused_by_name(copy):
+    member = next(copy.glob("*.safetensors"))
+    member.write_bytes(member.read_bytes()[:-1])
+    with pytest.raises(obligor.ModelError, match=member.name):
+        obligor.load(copy)
+    (copy / "manifest.json").write_text(
+        (copy / "manifest.json").read_text().replace('"intercept": ', '"intercept": 1e9, "x": ')
+    )
+    with pytest.raises(obligor.ModelError, match=r"manifest\.json was changed"):
+        obligor.load(copy)
+
+
+def test_a_failed_save_leaves_the_earlier_model_and_a_good_one_keeps_the_users_files(
+    lender_model, copy, new, monkeypatch
+):
+    (copy / "sign-off.txt").write_text("approved")
+    other = obligor.fit(flat_spec(flat_cases()[0]), work=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(scorer, "_checksum", lambda body: (_ for _ in ()).throw(OSError(28, "No space left on device")))
+        with pytest.raises(obligor.ModelError, match="No space left"):
+            other.save(copy)
+    assert_frame_equal(obligor.load(copy).predict(new), lender_model.predict(new))
+    other.save(copy)
+    assert obligor.load(copy).features == other.features
+    assert (copy / "sign-off.txt").read_text() == "approved"
+    assert [path.name for path in copy.parent.iterdir()] == ["model"]
+
+
+def test_a_folder_that_is_not_a_model_is_never_wiped(tmp_path):
+    (tmp_path / "manifest.json").write_text("{}")
+    with pytest.raises(obligor.ModelError, match="is not a model"):
+        obligor.fit(flat_spec(flat_cases()[0]), tmp_path)
+    assert (tmp_path / "manifest.json").read_text() == "{}"
+
+
+def test_without_a_refit_the_measured_model_ships():
+    frame = flat_cases()[0]
+    model = obligor.fit(flat_spec(frame, model={"refit": False}), work=2)
+    held = model.training_cases.filter(sample="hold-out")
+    np.testing.assert_allclose(model.predict(frame[held["id"]])["probability"], held["probability"], rtol=1e-9)
+
+
+def test_the_holdouts_labels_shape_nothing_that_is_measured():
+    frame = flat_cases(3000)[0].with_columns(at=np.datetime64("2018-01-01") + np.arange(3000) // 3)
+    flipped = frame.with_columns(
+        bad=pl.when(pl.col("id") >= 2400).then(pl.col("bad").reverse().over(pl.col("id") >= 2400)).otherwise("bad")
+    )
+    one, other = (obligor.fit(flat_spec(each, {"time": "at"}), work=3).training_cases for each in (frame, flipped))
+    assert one.filter(sample="hold-out")["id"].min() == 2400
+    assert one["probability"].equals(other["probability"])
+
+
+def test_earlier_outcomes_can_be_refreshed_at_scoring():
+    rng = np.random.default_rng(0)
+    who = np.tile(np.arange(300), 12)
+    frame = pl.DataFrame(
+        {"id": range(3600), "who": who, "at": np.datetime64("2020-01-05") + np.repeat(np.arange(12), 300) * 30}
+    )
+    frame = frame.with_columns(bad=rng.random(3600) < rng.beta(1, 3, 300)[who])
+    model = obligor.fit(
+        flat_spec(frame, {"time": "at", "horizon": "1mo"}, tables={"past": {"outcomes": True, "key": "who"}}), work=2
+    )
+    case = pl.DataFrame({"id": [0], "who": [999], "at": [date(2021, 1, 5)]})
+    clean, troubled = (
+        model.predict(case, {"past": frame.filter(who=0).with_columns(who=999, bad=bad)})["probability"][0]
+        for bad in (False, True)
+    )
+    assert model.manifest.holds_training_rows
+    assert clean < 0.2 and troubled > 0.4

@@ -1,0 +1,122 @@
+import os
+import shutil
+import zipfile
+
+import polars as pl
+import pytest
+from conftest import flat_cases, flat_spec
+from sklearn.metrics import roc_auc_score
+
+import obligor
+from obligor.demo.lender import simulate
+
+BOLD, FORMULA = "<b>x</b>", "=1+1"
+
+
+@pytest.fixture(scope="module")
+def hostile_model(tmp_path_factory):
+    frame = flat_cases()[0].with_columns(pl.col("colour").replace({"red": BOLD, "blue": FORMULA}))
+    frame = frame.rename({"a": "<script>document.title='run'</script>", "colour": FORMULA})
+    folder = tmp_path_factory.mktemp("hostile") / "model"
+    obligor.fit(flat_spec(frame, {"segments": [FORMULA]}), folder, work=1)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from selenium import webdriver
+
+    binary, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (binary and driver):
+        assert not os.environ.get("CI"), "CI must install chromium and chromedriver"
+        pytest.skip("needs chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = binary
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--window-size=1100,900",
+    ]
+    for flag in [*flags, *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)]:
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+def test_the_report_opens_with_its_verdict_and_fetches_nothing(browser, lender_model, lender_folder):
+    browser.get((lender_folder / "model" / "report.html").as_uri())
+    headings = [heading.text for heading in browser.find_elements("css selector", "h2")]
+    assert headings[:4] == ["Verdict", "Data and samples", "Leak audit", "Performance over time"]
+    assert f"AUROC {lender_model.summary['headline']['auroc']:.3f}" in browser.find_element("css selector", "dd").text
+    charts = browser.find_elements("css selector", "svg")
+    assert len(charts) >= 10 and all(chart.size["height"] > 100 for chart in charts)
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert browser.execute_script("return document.body.scrollWidth <= window.innerWidth")
+    assert browser.get_log("browser") == []
+    assert len(browser.print_page()) > 10_000
+
+
+def test_names_and_values_stay_text_in_the_page(browser, hostile_model):
+    browser.get((hostile_model / "report.html").as_uri())
+    text = browser.find_element("css selector", "body").text
+    assert BOLD in text and "<script>" in text
+    assert not browser.find_elements("css selector", "script, td b, svg b")
+
+
+def test_names_and_values_stay_text_in_the_workbook(hostile_model):
+    with zipfile.ZipFile(hostile_model / "report.xlsx") as workbook:
+        assert f"<t>{FORMULA}</t>" in workbook.read("xl/sharedStrings.xml").decode()
+        assert not any(b"<f>" in workbook.read(name) for name in workbook.namelist() if "worksheets" in name)
+
+
+def test_the_case_table_bears_out_the_headline(lender_model):
+    held = lender_model.training_cases.filter(sample="hold-out")
+    assert roc_auc_score(held["label"], held["probability"]) == pytest.approx(
+        lender_model.summary["headline"]["auroc"], abs=1e-12
+    )
+    assert "sex" not in " ".join(lender_model.features)
+
+
+def test_evaluation_against_a_column_of_points_and_against_a_model(lender_model, lender_folder):
+    cases = pl.read_parquet(lender_folder / "new_applications.parquet").join(
+        pl.read_parquet(lender_folder / "truth.parquet"), on="application_id", maintain_order="left"
+    )
+    cases = cases.with_columns(points=-100 * pl.col("true_probability"))
+    report = obligor.evaluate(lender_model, cases, against="points")
+    ours, theirs = (
+        roc_auc_score(cases["defaulted"], score)
+        for score in (lender_model.predict(cases)["probability"], cases["true_probability"])
+    )
+    assert report.summary["comparison"]["lead"] == pytest.approx(ours - theirs, abs=1e-12)
+    assert set(report.tables["Fairness"]["value"]) == {"f", "m"}
+    assert "swapped in" in report.to_html()
+    assert obligor.evaluate(lender_model, cases, against=lender_model).summary["comparison"]["p_value"] == 1
+    assert "one class only" in obligor.evaluate(lender_model, cases.filter(defaulted=0)).to_html()
+
+
+def test_labels_from_a_performance_table_bring_vintage_curves():
+    lender = simulate(2500)
+    payments = lender.payments.join(lender.contracts.select("contract_id", "customer_id"), on="contract_id")
+    label = {"table": "payments", "bad": "days_late >= 45", "observed_until": "2023-12-31"}
+    cases = {
+        "source": lender.applications.drop("defaulted"),
+        "id": "application_id",
+        "time": "applied",
+        "horizon": "6mo",
+        "target": "late",
+        "label": label,
+    }
+    model = obligor.fit(
+        {
+            "cases": cases,
+            "tables": {"payments": {"source": payments, "key": "customer_id", "time": "month"}},
+            "model": {"metric": "stability"},
+        },
+        work=1,
+    )
+    assert "Vintages" in model.documents["report.html"].decode()
+    assert (
+        model.training_cases.filter(sample="left out: immature").height == model.summary["waterfall"]["immature"] > 300
+    )
