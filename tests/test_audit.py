@@ -45,7 +45,7 @@ def days_after(rng):
 def undated_table(spec, rng):
     calls = spec["cases"]["source"].filter(BAD | (draw(rng) < 0.01)).select("application_id")
     spec["tables"]["calls"] = {
-        "source": pl.concat([calls] * 3).with_columns(minutes=pl.int_range(pl.len()) % 7),
+        "source": pl.concat([calls] * 3).with_columns(minutes=pl.int_range(pl.len()) // len(calls)),
         "key": "application_id",
     }
 
@@ -94,27 +94,67 @@ def orphaned(spec, rng):
 GRAVE, NOTE = {"stop", "suspect"}, {"note"}
 LEAKS = {
     "outcome": (with_columns(z=lambda rng: pl.col("defaulted") + draw(rng) * 1.05), "gives_outcome", "z", {"stop"}),
-    "category": (with_columns(z=lambda rng: pl.when(BAD).then(pl.lit("closed")).otherwise(pl.lit("open"))), "gives_outcome", "z", {"stop"}),
-    "recoveries": (with_columns(z=lambda rng: pl.col("defaulted") * (draw(rng) - 0.4).clip(0)), "bad_pocket", "z", {"stop"}),
+    "category": (
+        with_columns(z=lambda rng: pl.when(BAD).then(pl.lit("closed")).otherwise(pl.lit("open"))),
+        "gives_outcome",
+        "z",
+        {"stop"},
+    ),
+    "recoveries": (
+        with_columns(z=lambda rng: pl.col("defaulted") * (draw(rng) - 0.4).clip(0)),
+        "bad_pocket",
+        "z",
+        {"stop"},
+    ),
     "small pocket": (with_columns(z=lambda rng: BAD & (draw(rng) < 0.1)), "bad_pocket", "z", {"suspect"}),
     "missingness": (with_columns(z=lambda rng: pl.when(~BAD).then(draw(rng))), "missingness", "z", {"stop"}),
-    "pair": (with_columns(z=lambda rng: pl.col("amount") * pl.when(BAD).then(0.6 + 0.3 * draw(rng)).otherwise(1.0)), "pair", "z", GRAVE),
-    "later date": (with_columns(z=lambda rng: pl.when(draw(rng) < 0.1).then(days_after(rng))), "later_dates", "z", {"suspect"}),
+    "pair": (
+        with_columns(z=lambda rng: pl.col("amount") * pl.when(BAD).then(0.6 + 0.3 * draw(rng)).otherwise(1.0)),
+        "pair",
+        "z",
+        GRAVE,
+    ),
+    "later date": (
+        with_columns(z=lambda rng: pl.when(draw(rng) < 0.1).then(days_after(rng))),
+        "later_dates",
+        "z",
+        {"suspect"},
+    ),
     "updated rows": (with_columns(z=days_after), "updated_later", "z", {"suspect"}),
     "written later": (paid_later, "written_later", "settled_for", {"suspect"}),
     "undated table": (undated_table, None, "application_id", {"stop"}),
     "overwritten history": (overwritten_history, "gives_outcome", "state", {"stop"}),
-    "telling id": (with_columns(application_id=lambda rng: (pl.col("defaulted") * 0.3 + draw(rng)).rank("ordinal")), "order_predicts_target", "application_id", NOTE),
+    "telling id": (
+        with_columns(application_id=lambda rng: (pl.col("defaulted") * 0.3 + draw(rng)).rank("ordinal")),
+        "order_predicts_target",
+        "application_id",
+        NOTE,
+    ),
     "telling order": (sorted_by_outcome, "order_predicts_target", "(row order)", NOTE),
     "id as clock": (with_columns(), "order_predicts_time", "application_id", NOTE),
     "repeated customers": (with_columns(), "repeated_entities", "customer_id", NOTE),
     "duplicates": (duplicated, "duplicates", "application_id", NOTE),
-    "batches": (with_columns(z=lambda rng: "b" + (draw(rng) * pl.when(BAD & (draw(rng) < 0.5)).then(8).otherwise(40)).cast(pl.Int64).cast(pl.String)), "batch", "z", NOTE),
-    "immature": (with_columns(defaulted=lambda rng: BAD & ((pl.int_range(pl.len()) < 0.8 * COUNT) | (draw(rng) < 0.15))), "immature_labels", "defaulted", NOTE),
+    "batches": (
+        with_columns(
+            z=lambda rng: (
+                "b"
+                + (draw(rng) * pl.when(BAD & (draw(rng) < 0.5)).then(8).otherwise(40)).cast(pl.Int64).cast(pl.String)
+            )
+        ),
+        "batch",
+        "z",
+        NOTE,
+    ),
+    "immature": (
+        with_columns(defaulted=lambda rng: BAD & ((pl.int_range(pl.len()) < 0.8 * COUNT) | (draw(rng) < 0.15))),
+        "immature_labels",
+        "defaulted",
+        NOTE,
+    ),
     "orphans": (orphaned, "orphan_keys", "customer_id", NOTE),
     "clock": (anchored_history, "hidden_clock", "refreshed", NOTE),
     "drift": (with_columns(z=lambda rng: draw(rng) + pl.int_range(pl.len()) / COUNT), "drift", "z", NOTE),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("leak", LEAKS)

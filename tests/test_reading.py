@@ -11,7 +11,12 @@ from polars.testing import assert_frame_equal
 import obligor
 from obligor.tables.writing import writer_for
 
-CLEAN = "id,cutoff,born,amount,city\n1,2020-01-20,1990-03-25,1234.5,Brno\n2,2020-02-13,1985-12-01,-7.25,Köln\n3,2020-03-04,,,Brno\n"
+CLEAN = """\
+id,cutoff,born,amount,city
+1,2020-01-20,1990-03-25,1234.5,Brno
+2,2020-02-13,1985-12-01,-7.25,Köln
+3,2020-03-04,,,Brno
+"""
 
 
 def read(source, **cases):

@@ -116,7 +116,9 @@ def pairs(evidence: Evidence) -> Iterator[Finding]:
             power = power_of(bin_numbers(values), evidence.y)
             words = f"its {how} {other.column} predicts the outcome with AUROC {power:.3f}"
             yield _finding(evidence, one, "pair", "stop" if power >= _STOP_POWER else "suspect", words)
-            if one.power - other.power < 1 / np.sqrt(evidence.rarer):  # Too close to tell which was written later.
+            if one.power - other.power < 0.1 + 1 / np.sqrt(
+                evidence.rarer
+            ):  # Too close to tell which was written later.
                 yield _finding(
                     evidence,
                     other,

@@ -70,7 +70,7 @@ def _planned(asked: Fitted, database: Database, proposal: Proposal, known: dict[
     planned: list[Planned] = []
     for column in columns:
         if asked.kind == "impute":
-            others = [
+            others: list[Node] = [
                 node for node in proposal.nodes if isinstance(node, Field) and not node.is_label and node != column
             ]
             if not (

@@ -28,7 +28,7 @@ def _train(x: np.ndarray, y: np.ndarray, seed: int, **settings: Any) -> Attachme
     if len(y) < 20 or not np.ptp(y):
         return None
     step = 1 + len(y) // _MOST_ROWS
-    data = Data(x[::step], y[::step], np.ones(len(y[::step])))
+    data = Data(x[::step], y[::step].copy(), np.ones(len(y[::step])))
     return LEARNERS["lightgbm"].fit(Task(data, size=50, settings=_SMALL_BOOSTER | settings, seed=seed)).save()
 
 

@@ -106,7 +106,7 @@ def check_freshness(view: View, trained: dict[str, Freshness]) -> None:
         if is_stale:
             raise DataError(
                 f"table {name!r} looks out of date: "
-                f"its newest row ({table.columns[time].max():%Y-%m-%d}) is {lag:,.0f} days "
+                f"its newest row ({table.columns[time].top_k(1).dt.date().item()}) is {lag:,.0f} days "
                 f"before the latest cutoff, against {usual.table_lag:,.0f} in training, "
                 "so everyone would look dormant. "
                 f"Pass a newer extract with --table {name}=FILE, or --allow-stale {name} if the gap is real"

@@ -99,12 +99,12 @@ def history_features(database: Database, table: str, declared: Declared) -> Sequ
         return [Pick(table, column, tuple(subset), declared.name, position) for position, column in picked]
     nodes: list[Node] = []
     for column, stat, window in product(columns or [None], declared.stats, declared.windows):
-        rows, name = tuple(subset), declared.name
+        rows, called = tuple(subset), declared.name
         if declared.by and not ROW_WINDOW.fullmatch(window):
             if (date := find(declared.by, fields)).holds != "date":
                 raise SpecError(f"{where}: `by` needs a date column, and {declared.by!r} is not one")
-            rows, name, window = (*rows, Probe(date, "within", window)), name and f"{name}_{window}", "all"
-        nodes.append(Aggregate(table, column, rows, name, stat, window))
+            rows, called, window = (*rows, Probe(date, "within", window)), called and f"{called}_{window}", "all"
+        nodes.append(Aggregate(table, column, rows, called, stat, window))
     if declared.per == link.parent != CASES:
         nodes = [Aggregate(link.parent, inner, stat=stat) for inner, stat in product(nodes, declared.then)]
     elif declared.per:

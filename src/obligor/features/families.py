@@ -123,7 +123,8 @@ def subsets(history: HistoryProfile) -> Proposals:
     same = [Same(column.field, own[column.field.column]) for column in history.labels if column.field.column in own]
     for subset in same:
         yield from _at(2, _aggregates(history, None, "count since_last", whole, subset))
-    for rank, each in enumerate([*same, *_indicators(history, 2, 0.1)]):
+    chosen: list[Node] = [*same, *_indicators(history, 2, 0.1)]
+    for rank, each in enumerate(chosen):
         for column in history.amounts:
             yield from _at(4 if rank < 2 else 6, _aggregates(history, column.field, "sum mean", whole, each))
     for column in history.amounts:

@@ -9,10 +9,9 @@ import numba
 import numpy as np
 from numba import types
 from numba.core import event
-from numba.extending import intrinsic
 
 from obligor.execution.progress import notice
-from obligor.features.lanes import WIDTH, if_equal, if_less, lanes, load, root, store
+from obligor.features.lanes import WIDTH, if_equal, if_less, intrinsic, lanes, load, root, store
 from obligor.spec import DAY
 
 MOMENTS = ("count", "sum", "mean", "min", "max", "std", "range")

@@ -15,7 +15,6 @@ from obligor.tables.expressions import inputs
 
 ROWS = "rows"
 Source = tuple[str, str]  # A table and one of its columns.
-record = dataclass(frozen=True, eq=False)
 
 
 class Feature:
@@ -66,7 +65,7 @@ class Feature:
         return isinstance(other, Feature) and self.name == other.name
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Field(Feature):
     """A column. A date becomes its age in days at the cutoff."""
 
@@ -102,7 +101,7 @@ _TESTS = {
 }
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Probe(Feature):
     """A simple reading of one field: mostly a test that gives 0 or 1."""
 
@@ -126,7 +125,7 @@ class Probe(Feature):
         return self.value if isinstance(self.value, str) else f"{self.value:.15g}"
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Condition(Feature):
     """A SQL condition on a table's rows."""
 
@@ -145,7 +144,7 @@ class Condition(Feature):
         return self.sql
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Same(Feature):
     """Whether a row's value equals the case's own."""
 
@@ -164,7 +163,7 @@ class Same(Feature):
         return f"{self.own.say(within)} equal to the case's {self.case.column}"
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class OverHistory(Feature):
     """What aggregates and picks share: a column (or else the rows) of a subset of a history."""
 
@@ -193,7 +192,7 @@ class OverHistory(Feature):
         return self.table + " with " * bool(self.subset) + " and ".join(part.say(self.table) for part in self.subset)
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Aggregate(OverHistory):
     """Subset x window x column x statistic. With `per`, `of` is itself an aggregate of each value of that column."""
 
@@ -222,7 +221,7 @@ class Aggregate(OverHistory):
         return f"{STATISTICS[self.stat].words.format(column)} {scope}{_say_window(self.window)}"
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Pick(OverHistory):
     """A column of one row: the latest is 1, the one before it 2."""
 
@@ -241,7 +240,7 @@ class Pick(OverHistory):
         return f"{self.of.say(self.table) if self.of else 'days since it'} in {row} of {self._say_rows()}"
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Combine(Feature):
     """Several features of one row made into one. `scales` holds each part's frozen centre and spread."""
 
@@ -269,7 +268,7 @@ class Combine(Feature):
         return COMBINATIONS[self.op].words.format(*said, all=listed)
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Formula(Feature):
     """A SQL expression over other features, which are given in the order that it names them."""
 

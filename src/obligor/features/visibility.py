@@ -68,9 +68,7 @@ class View:
             kept = np.flatnonzero(keep)
             positions, ticks, starts = order_rows(below[kept], tick[kept], count)
             positions = kept[positions]
-        return Index(
-            above, positions, time[positions] if link.order else ticks, ticks, starts, np.count_nonzero(has_parent)
-        )
+        return Index(above, positions, time[positions] if link.order else ticks, ticks, starts, int(has_parent.sum()))
 
     def groups(self, rows: Rows, child: str) -> np.ndarray:
         """The number of the key by which each row links to a child table, or -1."""

@@ -17,9 +17,13 @@ _BASE |= {"bin_construct_sample_cnt": 20_000, "feature_pre_filter": False, "bagg
 _DART_ROUNDS, _FOREST_TREES = 200, 150
 
 
+def _whole(x: np.ndarray) -> np.ndarray:
+    return x if x.flags.forc else np.asfortranarray(x)
+
+
 def _dataset(data: Data, settings: dict[str, Any], reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
     weight = None if (data.weight == 1).all() else data.weight
-    return lightgbm.Dataset(data.x, data.y, weight=weight, params=settings, reference=reference)
+    return lightgbm.Dataset(_whole(data.x), data.y, weight=weight, params=settings, reference=reference)
 
 
 class LightBooster:
@@ -61,7 +65,7 @@ class LightBooster:
         return Attachment(".lightgbm.txt", self.text.encode())
 
     def _run(self, x: np.ndarray, **options: Any) -> np.ndarray:
-        return np.asarray(self.booster.predict(x, num_threads=CORES if len(x) > 200 else 1, **options))
+        return np.asarray(self.booster.predict(_whole(x), num_threads=CORES if len(x) > 200 else 1, **options))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self._run(x, raw_score=True)
@@ -99,7 +103,12 @@ class LightForest(LightBooster):
 
     @classmethod
     def fit(cls, task: Task) -> Self:
-        settings = {"boosting": "rf", "objective": "regression", "bagging_fraction": 0.6, "num_leaves": 255}
+        settings: dict[str, Any] = {
+            "boosting": "rf",
+            "objective": "regression",
+            "bagging_fraction": 0.6,
+            "num_leaves": 255,
+        }
         chosen = settings | task.settings
         return cls._train(task, chosen, chosen.pop("trees", _FOREST_TREES), None)
 

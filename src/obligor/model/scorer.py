@@ -77,8 +77,9 @@ class Model:
         """Score cases: one row each, in their order, with the id columns and `probability`.
 
         `cases` and the values of `tables` are paths or frames; tables left out are read from where the spec had them.
-        `decisions` adds the grade, and approve or decline at the model's threshold. `peers` are cases to take statistics within
-        groups from. A model built from an event log makes its own cases, at `cutoff` or else for the coming period.
+        `decisions` adds the grade, and approve or decline at the model's threshold.
+        `peers` are the cases to take statistics within groups from, for a model that asks for them.
+        A model built from an event log makes its own cases, at `cutoff` or else for the coming period.
         `top` keeps that many of the highest scores for each value of `top_per` (default: the first id column).
         """
         if self.blend.needs_peers != (peers is not None):

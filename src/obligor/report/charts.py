@@ -94,7 +94,11 @@ def rates_by(table: pl.DataFrame, column: str, *, height: int = 290) -> Markup:
 
 
 def gains_curve(gains: pl.DataFrame) -> Markup:
-    options = {"x_title": "riskiest share of cases", "value_formatter": _percent, "x_value_formatter": _percent}
+    options: dict[str, Any] = {
+        "x_title": "riskiest share of cases",
+        "value_formatter": _percent,
+        "x_value_formatter": _percent,
+    }
     chart = _chart(pygal.XY, colours=(_BLUE, _GREY), **options)
     chart.add("bads caught", [(0, 0), *gains.select("share of cases", "share of bads caught").drop_nulls().rows()])
     chart.add("chance", [(0, 0), (1, 1)], show_dots=False, stroke_style={"width": 1, "dasharray": "4,3"})

@@ -63,6 +63,12 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
     cat = {"learning_rate": min(1.5 * pace, 0.15), "depth": depth, "l2_leaf_reg": 20, "rsm": columns}
     xg = {"learning_rate": pace, "max_depth": depth - 1, "min_child_weight": 5, "subsample": 0.7, "reg_lambda": 30}
     xg |= {"colsample_bynode": columns}
+    deep = {
+        "num_leaves": 6 * leaves,
+        "min_data_in_leaf": max(leaf // 4, 3),
+        "feature_fraction": columns / 2,
+        "lambda_l2": 5.0,
+    }
     narrow = min(1.0, max(0.3, 30 / shape.features))
     every = [
         Candidate("lightgbm", "lightgbm", light),
@@ -72,7 +78,7 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
         Candidate("extra_trees", "extra_trees", forest, 2.0),
         Candidate("catboost", "catboost", cat, 2.5),
         Candidate("lightgbm_shallow", "lightgbm", light | {"num_leaves": 3, "learning_rate": 1.5 * pace}, 1.5),
-        Candidate("lightgbm_deep", "lightgbm", light | {"num_leaves": 6 * leaves, "min_data_in_leaf": max(leaf // 4, 3), "feature_fraction": columns / 2, "lambda_l2": 5.0}, 2.0),
+        Candidate("lightgbm_deep", "lightgbm", light | deep, 2.0),
         Candidate("logistic_narrow", "logistic", {"bent": 100}, 0.5, top=narrow),
         Candidate("random_forest", "random_forest", forest | {"feature_fraction_bynode": columns / 2}, 3.0),
         Candidate("xgboost", "xgboost", xg, 2.0),
@@ -84,7 +90,7 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
         Candidate("catboost_deep", "catboost", cat | {"depth": depth + 2, "learning_rate": pace}, 6.0),
         Candidate("svm", "svm", {}, 0.7),
         Candidate("dart", "dart", light | {"learning_rate": 0.15, "drop_rate": 0.05}, 4.0),
-    ]  # fmt: skip
+    ]
     chosen = [
         candidate
         for candidate in every

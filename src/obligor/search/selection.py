@@ -160,7 +160,7 @@ def forward(screen: Screen) -> dict[str, str]:
     """One pass over chunks of the features, strongest first, keeping each chunk that improves the metric."""
     order = np.argsort(-screen.gains(), kind="stable")
     kept: list[int] = []
-    best, dropped = -np.inf, {}
+    best, dropped = -np.inf, dict[str, str]()
     for chunk in np.array_split(order, min(len(order), 20)):
         if (score := screen.judge([*kept, *chunk])) > best or not kept:
             kept, best = [*kept, *chunk], score

@@ -77,7 +77,7 @@ def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing:
 
 def _plain_iso(text: pl.Series) -> pl.Series | None:
     """The quick way, for a column that is wholly in one ISO spelling."""
-    if match := re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(\.\d+)?)?", text.first(ignore_nulls=True) or ""):
+    if match := re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(\.\d+)?)?", str(text.first(ignore_nulls=True))):
         times = _strptime(text, f"%Y-%m-%d{match[1]}%H:%M:%S%.f" if match[1] else "%Y-%m-%d")
         if times.null_count() == text.null_count() and times.min().year >= 1000:  # type: ignore[union-attr]
             return times

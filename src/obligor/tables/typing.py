@@ -53,7 +53,7 @@ class Typist:
         name, block = column.name, self.block
         if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
             raise DataError(f"{self.where(name)} holds {column.dtype}; flatten it or list it under `ignore`")
-        if is_date or setting_for(name, block.dates) or column.dtype in (pl.Date, pl.Datetime):
+        if is_date or matches(name, block.dates) or column.dtype in (pl.Date, pl.Datetime):
             return Column(kind="date")
         if matches(name, block.numbers):
             return Column(kind="number", inside_text=True)

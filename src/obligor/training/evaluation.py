@@ -88,7 +88,7 @@ def evaluate(
     if is_column:
         plan = plan.with_column(str(against), Column(kind="number", is_feature=False))
     entity = [(CASES, name) for name in model.summary["entity"]]
-    also = [*reported["segments"], *reported["protected"], *entity, *([(CASES, against)] if is_column else [])]
+    also = [*reported["segments"], *reported["protected"], *entity, *([(CASES, str(against))] if is_column else [])]
     engine = plan.open(cases, tables, with_labels=True, also=also)
     labels, weight = read_labels(engine.view, need_both=False), case_weights(engine.database)
     labels.left_out["zero weight"] = weight == 0

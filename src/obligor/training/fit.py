@@ -42,8 +42,8 @@ def fit(
     """Fit a model from a spec, and save it to the folder `out` if that is given.
 
     `budget` is the time for the whole fit, such as `"120s"`; by default it scales with the data. `work` fixes how many
-    candidates are tried, whatever the time, so that the same `seed` gives the same scores. `start_from` is a model whose
-    features are to be kept. `started` is the `time.perf_counter()` from which the budget counts.
+    candidates are tried, whatever the time, so that the same `seed` gives the same scores. `start_from` is a model
+    whose features are to be kept. `started` is the `time.perf_counter()` from which the budget counts.
     """
     started = started or time.perf_counter()
     checked = load_spec(spec)
@@ -87,13 +87,13 @@ def fit(
     bads = min(sizing.bads * len(tournament.folds[0].train) // len(sample.y), rows // 3)
     shape = Shape(rows, bads, features, parts.is_out_of_time, sizing.pace(len(problem.candidates)))
     tournament.run(
-        portfolio(shape, checked.model.learners, monotone=bool(problem.monotone)), asked and asked.candidates
+        portfolio(shape, checked.model.learners, monotone=bool(problem.monotone)), asked.candidates if asked else None
     )
     weights = tournament.weigh()
 
     done = Work(len(tournament.trials))
     outcome = Outcome(sample, parts, proposal, tournament, weights, from_folds(tournament, weights), done, planned)
-    outcome = _refit(outcome, checked.model.refit, asked and asked.copies)
+    outcome = _refit(outcome, checked.model.refit, asked.copies if asked else None)
     model = finish(outcome, findings)
     if out is not None:
         model.save(out)

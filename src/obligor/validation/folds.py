@@ -52,7 +52,7 @@ def split(
     people: Population, rules: Validation, *, folds: int, seed: int, dates: tuple[int | None, int | None]
 ) -> Split:
     """`dates` are the spec's bounds of the hold-out."""
-    everyone, notes = np.arange(len(people.y)), []
+    everyone, notes = np.arange(len(people.y)), list[str]()
     if not people.has_both(everyone, LEAST_OF_A_CLASS):
         bads = int(people.y.sum())
         raise DataError(
@@ -172,7 +172,8 @@ def _deal(people: Population, rows: np.ndarray, shares: np.ndarray, seed: int) -
     sizes, bads = np.bincount(unit), np.bincount(unit, people.y[rows]).astype(int)
     strata = np.zeros(len(sizes)) if people.strata is None else people.strata[rows][firsts]
     order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), strata, -sizes, -bads))
-    part, held = np.empty(len(sizes), int), np.zeros(len(shares))
+    part = np.empty(len(sizes), int)
+    held: np.ndarray = np.zeros(len(shares))
     # Groups with bads go to the part with the fewest bads, largest first; the rest then even out the sizes.
     for amounts, units in ((bads, order[bads[order] > 0]), (sizes, order[bads[order] == 0])):
         heap = [(held[at] / share, at, share) for at, share in enumerate(shares.tolist())]
