@@ -4,10 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from obligor.encoders.categories import OneHot, Response
+from obligor.encoders.categories import OneHot, Response, Words
+from obligor.encoders.applicants import SameApplicant
 from obligor.encoders.groups import Frequency, Rank, ZScore
 from obligor.encoders.models import Imputed, Neighbours, RowModel
 
 AnyEncoder = Annotated[
-    OneHot | Response | Frequency | ZScore | Rank | Neighbours | Imputed | RowModel, Field(discriminator="type")
+    OneHot | Response | Words | SameApplicant | Frequency | ZScore | Rank | Neighbours | Imputed | RowModel, Field(discriminator="type")
 ]

@@ -20,6 +20,8 @@ class Lesson:
     part: np.ndarray
     """Inner folds. All cases of a customer share one, so none of them ever sees another's label."""
     seed: int = 0
+    cutoff: np.ndarray | None = None
+    matures: np.ndarray | None = None
 
     def take(self, rows: np.ndarray, names: list[str]) -> "Lesson":
         return Lesson(self.matrix.select(names, rows), self.y[rows], self.part[rows], self.seed)

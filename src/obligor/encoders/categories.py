@@ -1,11 +1,17 @@
 """Categories as numbers."""
 
+import re
+from collections import Counter, defaultdict
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
 
 from obligor.encoders.base import Encoder, Lesson, group_keys
 from obligor.features.engine import Matrix
+from obligor.features.values import WORD
+
+_WORD_PRIOR = 100
 
 
 class OneHot(Encoder):
@@ -62,3 +68,38 @@ class Response(Encoder):
     def transform(self, matrix: Matrix) -> np.ndarray:
         groups, keys = group_keys(matrix, self.inputs)
         return np.array([[self.lifts.get(key, 0.0) for key in keys]])[:, groups]
+
+
+class Words(Encoder):
+    """Free text as the summed evidence of its words, each word's bad rate shrunk toward the overall one."""
+
+    type: Literal["words"] = "words"
+    lifts: dict[str, float] = {}
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return {f"{self.inputs[0]}.words": "{}: bad rate of its words"}
+
+    @property
+    def reads_target(self) -> bool:
+        return True
+
+    def fit(self, lesson: Lesson) -> Self:
+        groups, texts = group_keys(lesson.matrix, self.inputs)
+        counts, excess = Counter[str](), defaultdict[str, float](float)
+        residuals = np.bincount(groups, lesson.y - lesson.y.mean())
+        for text, count, residual in zip(texts, np.bincount(groups).tolist(), residuals.tolist(), strict=True):
+            for word in _words(text):
+                counts[word] += count
+                excess[word] += residual
+        lifts = {word: excess[word] / (count + _WORD_PRIOR) for word, count in counts.items() if count >= 3}
+        return self.model_copy(update={"lifts": lifts})
+
+    def transform(self, matrix: Matrix) -> np.ndarray:
+        groups, texts = group_keys(matrix, self.inputs)
+        return np.array([[sum(self.lifts.get(word, 0.0) for word in _words(text)) for text in texts]])[:, groups]
+
+
+@lru_cache(200_000)
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(re.findall(WORD, text)))

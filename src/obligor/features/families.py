@@ -217,7 +217,7 @@ def text(cases: Profile) -> Proposals:
         if column.is_text:
             yield 1, Probe(column.field, "length")
             yield from (
-                (2 + rank // 25, Probe(column.field, "has", word)) for rank, word in enumerate(column.words(100))
+                (2, Probe(column.field, "has", word)) for word in column.words(25)
             )
 
 
@@ -246,9 +246,10 @@ FAMILIES = {
         for_cases=case_summaries,
         for_history=history_summaries,
     ),
-    "text": Family("Length and frequent words of free text", for_cases=text),
+    "text": Family("Length, frequent words, and the bad rate of all words of free text", for_cases=text),
     # These learn from the data, so the search makes them inside each fold.
     "pairs": Family("Differences and ratios that beat both their parents"),
+    "same_applicant": Family("Earlier outcomes of cases with identical details, where forward folds can test that"),
     "groups": Family("Z-scores of the strongest numbers within the strongest categories", is_default=False),
     "neighbours": Family("Mean outcome of the nearest cases on the strongest numbers", is_default=False),
     "row_model": Family("Scores of a model of single history rows, summarised per case", is_default=False),

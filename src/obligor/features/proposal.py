@@ -35,6 +35,7 @@ class Proposal:
     known: dict[str, Node]
     """Everything that the spec may refer to by name, also what the budget left out."""
     forced: list[Node]
+    cases: Profile
     histories: list[HistoryProfile]
     notes: list[str]
 
@@ -112,7 +113,7 @@ def propose(engine: Engine, cases: np.ndarray | None = None, *, limit: int | Non
         notes.append(
             f"Many cases share the rows of {table!r}, so proposal left out {count:,} features that reread them."
         )
-    return Proposal(family_of, known, forced, histories, notes)
+    return Proposal(family_of, known, forced, own, histories, notes)
 
 
 def _ranked(offered: list[tuple[int, Node, str]]) -> dict[Node, str]:

@@ -54,7 +54,8 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
     part = np.random.default_rng(problem.seed).integers(_INNER_FOLDS, size=len(problem.y))[problem.people.together]
 
     def lesson(names: list[str], cases: np.ndarray) -> Lesson:
-        return Lesson(store.matrix(names, cases), problem.y[cases], part[cases], problem.seed)
+        times = (None if each is None else each[cases] for each in (problem.people.cutoff, problem.people.matures))
+        return Lesson(store.matrix(names, cases), problem.y[cases], part[cases], problem.seed, *times)
 
     weight = problem.fit_weight * crowd_weights(problem, train)
     screen = _screen(problem, train, weight, lesson, threads, is_late)
@@ -150,7 +151,7 @@ def _label_encoders(name: str, codes: np.ndarray) -> list[AnyEncoder]:
 def _proposed_encoders(problem: Problem, kept: list[str], screen: Screen) -> list[Planned]:
     nodes = [problem.store.nodes[name] for name in kept if name not in problem.monotone]
     numbers = [node for node in nodes[:60] if not node.is_label and len(np.unique(problem.store[node.name][:500])) > 10]
-    planned: list[Planned] = []
+    planned = list(problem.unasked)
     if "neighbours" in problem.families and len(numbers) > 1:
         k = int(np.clip(20 / max(problem.y.mean(), 0.04), 5, len(screen.y) // 10 + 5))
         planned.append((Neighbours(inputs=[node.name for node in numbers[:4]], k=k), numbers[:4]))

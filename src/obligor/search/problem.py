@@ -61,6 +61,8 @@ class Problem:
     steps: list[str]
     histories: list[HistoryProfile] = field(default_factory=list)
     encoders: list[Planned] = field(default_factory=list)
+    unasked: list[Planned] = field(default_factory=list)
+    """Encoders that proposal found a use for. Unlike those declared, a member may leave them out."""
     monotone: dict[str, int] = field(default_factory=dict)
 
     @property

@@ -9,6 +9,7 @@ from obligor.cases.entities import codes_of, duplicates, entities, together
 from obligor.cases.labels import moment_of
 from obligor.cases.sample import Sample
 from obligor.encoders.declared import declared_encoders
+from obligor.encoders.proposed import unasked_encoders
 from obligor.encoders.groups import WithinGroup
 from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.execution.progress import step
@@ -130,6 +131,11 @@ def make_problem(
         steps=DEFAULT_STEPS if spec.features.select is None else spec.features.select,
         histories=proposal.histories,
         encoders=encoders,
+        unasked=[
+            (encoder, inputs)
+            for encoder, inputs in unasked_encoders(proposal, chosen_families(spec), is_forward=parts.scheme == "forward")
+            if all(node.name in store.nodes and node not in constrained for node in inputs)
+        ],
         monotone={node.name: way for node, way in constrained.items()},
     )
     return problem, proposal
@@ -155,5 +161,6 @@ def _same_features(earlier: Model, sample: Sample) -> list[Node]:
                 )
     # The columns that only an encoder reads (a group, a row model's rows) are not features in their own right.
     used = {name for bag in earlier.blend.bags for name in bag.plain}
-    used |= {e.inputs[0] for bag in earlier.blend.bags for e in bag.encoders if len(e.inputs) == 1}
+    encoders = [encoder for bag in earlier.blend.bags for encoder in bag.encoders]
+    used |= {name for e in encoders if len(e.inputs) == 1 or e.type == "same_applicant" for name in e.inputs}
     return [node for node in earlier.plan.features if node.name in used]

@@ -1,0 +1,56 @@
+"""Earlier outcomes of the same applicant, where only identical details show that two accounts are one person's."""
+
+import hashlib
+from typing import Literal, Self
+
+import numpy as np
+
+from obligor.encoders.base import Encoder, Lesson, group_keys
+from obligor.features.engine import Matrix
+
+_PRIOR_CASES = 3
+
+
+class SameApplicant(Encoder):
+    """The inputs are the details. A training case sees only the outcomes whose horizon had closed by its cutoff."""
+
+    type: Literal["same_applicant"] = "same_applicant"
+    table: str
+    lifts: dict[str, float] = {}
+    """By a hash of the details."""
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return {f"{self.table}.same_details.outcomes": f"Bad rate of earlier cases with the very same {self.table} details"}
+
+    @property
+    def reads_target(self) -> bool:
+        return True
+
+    @property
+    def holds_training_rows(self) -> bool:
+        return True
+
+    def _applicants(self, matrix: Matrix) -> tuple[np.ndarray, list[str]]:
+        groups, keys = group_keys(matrix, self.inputs)
+        return groups, [hashlib.blake2b(key.encode(), digest_size=8).hexdigest() for key in keys]
+
+    def fit(self, lesson: Lesson) -> Self:
+        groups, keys = self._applicants(lesson.matrix)
+        lifts = np.bincount(groups, lesson.y - lesson.y.mean()) / (np.bincount(groups) + _PRIOR_CASES)
+        return self.model_copy(update={"lifts": dict(zip(keys, lifts.round(6).tolist(), strict=True))})
+
+    def transform(self, matrix: Matrix) -> np.ndarray:
+        groups, keys = self._applicants(matrix)
+        return np.array([[self.lifts.get(key, 0.0) for key in keys]])[:, groups]
+
+    def fit_transform(self, lesson: Lesson) -> tuple[Self, np.ndarray]:
+        assert lesson.cutoff is not None and lesson.matures is not None
+        groups, _ = group_keys(lesson.matrix, self.inputs)
+        moments, rank = np.unique(np.concatenate([lesson.matures, lesson.cutoff]), return_inverse=True)
+        known, asked = groups * len(moments) + rank.reshape(2, -1)
+        order = np.argsort(known, kind="stable")
+        start, end = np.searchsorted(known[order], groups * len(moments)), np.searchsorted(known[order], asked, "right")
+        bads = np.append(0, np.cumsum(lesson.y[order]))
+        lifts = (bads[end] - bads[start] - (end - start) * lesson.y.mean()) / (end - start + _PRIOR_CASES)
+        return self.fit(lesson), lifts[None]
