@@ -38,7 +38,11 @@ def write_workload(folder, name):
     log = {"customer": ids[rng.choice(customers, events, p=activity / activity.sum())]}
     log["day"] = (17_000 + rng.integers(0, 1460, events)).astype("datetime64[D]")
     log |= {name: np.where(rng.random(events) < 0.05, np.nan, rng.lognormal(5, 1, events)) for name in COLUMNS}
-    days = 18_100 + rng.integers(0, 360, customers) if cutoffs == 1 else np.repeat(18_390 + 7 * np.arange(cutoffs), customers)
+    days = (
+        18_100 + rng.integers(0, 360, customers)
+        if cutoffs == 1
+        else np.repeat(18_390 + 7 * np.arange(cutoffs), customers)
+    )
     cases = {"case_id": np.arange(len(days)), "customer": np.tile(ids, cutoffs), "cutoff": days.astype("datetime64[D]")}
     folder.mkdir()
     pl.DataFrame(log).fill_nan(None).write_parquet(folder / "events.parquet")
@@ -69,7 +73,11 @@ def with_polars(folder):
         return (cutoff - pl.col("day")).dt.total_days().alias("age")
 
     if cases["cutoff"].n_unique() <= 50:
-        return [pl.concat(summarised(part, events.with_columns(age(day)), "customer") for (day,), part in cases.group_by("cutoff"))]
+        return [
+            pl.concat(
+                summarised(part, events.with_columns(age(day)), "customer") for (day,), part in cases.group_by("cutoff")
+            )
+        ]
     history = cases.lazy().join(events.lazy(), on="customer").select("case_id", age(pl.col("cutoff")), *COLUMNS)
     return [summarised(cases, history.filter(pl.col("age") > 0).collect(), "case_id")]
 
@@ -82,7 +90,10 @@ def with_duckdb(folder):
         from '{folder}/cases.parquet' join '{folder}/events.parquet' using (customer) where day < cutoff""")
     functions = {stat: {"mean": "avg", "std": "stddev"}.get(stat, stat) for stat in STATS}
     wanted = ", ".join(f'{functions[s]}({c})::float as "{c}.{s}.w"' for c in COLUMNS for s in STATS)
-    return [duckdb.sql(f"select case_id, {wanted} from history where age <= {days} group by 1").to_arrow_table() for days in WINDOWS]
+    return [
+        duckdb.sql(f"select case_id, {wanted} from history where age <= {days} group by 1").to_arrow_table()
+        for days in WINDOWS
+    ]
 
 
 ENGINES = {"obligor": with_obligor, "polars": with_polars, "duckdb": with_duckdb}
@@ -115,7 +126,10 @@ def main():
     def child(task, folder):
         return subprocess.check_output([sys.executable, __file__, "--runs", str(args.runs), "--child", task, folder])
 
-    print("| Workload | Obligor s | Polars s | DuckDB s | Speed-up over the faster | Obligor's peak GB |\n|---|---:|---:|---:|---:|---:|")
+    print(
+        "| Workload | Obligor s | Polars s | DuckDB s | Speed-up over the faster | Obligor's peak GB "
+        "|\n|---|---:|---:|---:|---:|---:|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         child("write", Path(scratch, "tiny"))
         for name in args.workloads:

@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -50,3 +52,26 @@ def lender_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def lender_model(lender_folder):
     return obligor.fit(lender_folder / "spec.toml", lender_folder / "model", work=6)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from selenium import webdriver
+
+    binary, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (binary and driver):
+        assert not os.environ.get("CI"), "CI must install chromium and chromedriver"
+        pytest.skip("needs chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = binary
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--window-size=1100,900",
+    ]
+    for flag in [*flags, *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)]:
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened

@@ -167,7 +167,8 @@ def test_every_family_keeps_the_contract_on_the_simulated_lender(lender_folder):
     engine = Engine(learn_tables(spec, list(spec.blocks), {}))
     proposal = propose(engine)
     assert set(FAMILIES) - set(proposal.family_of.values()) <= {
-        "pairs", "same_applicant",
+        "pairs",
+        "same_applicant",
         "groups",
         "neighbours",
         "row_model",

@@ -10,7 +10,7 @@ from conftest import flat_cases, flat_spec
 from polars.testing import assert_frame_equal
 
 import obligor
-from obligor.model import scorer
+from obligor.model import folder as model_folder
 
 
 @pytest.fixture
@@ -35,6 +35,7 @@ def test_a_moved_model_gives_the_same_scores_alone_and_in_a_batch(lender_model, 
 def test_a_model_is_open_formats_and_holds_no_training_rows(copy):
     assert {path.suffix for path in copy.iterdir()} <= {
         ".json",
+        ".toml",
         ".txt",
         ".cbm",
         ".ubj",
@@ -124,7 +125,9 @@ def test_a_failed_save_leaves_the_earlier_model_and_a_good_one_keeps_the_users_f
     (copy / "sign-off.txt").write_text("approved")
     other = obligor.fit(flat_spec(flat_cases()[0]), work=1)
     with monkeypatch.context() as patch:
-        patch.setattr(scorer, "_checksum", lambda body: (_ for _ in ()).throw(OSError(28, "No space left on device")))
+        patch.setattr(
+            model_folder, "_checksum", lambda body: (_ for _ in ()).throw(OSError(28, "No space left on device"))
+        )
         with pytest.raises(obligor.ModelError, match="No space left"):
             other.save(copy)
     assert_frame_equal(obligor.load(copy).predict(new), lender_model.predict(new))

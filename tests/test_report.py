@@ -1,5 +1,3 @@
-import os
-import shutil
 import zipfile
 
 import polars as pl
@@ -22,30 +20,8 @@ def hostile_model(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from selenium import webdriver
-
-    binary, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (binary and driver):
-        assert not os.environ.get("CI"), "CI must install chromium and chromedriver"
-        pytest.skip("needs chromium and chromedriver on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--window-size=1100,900",
-    ]
-    for flag in [*flags, *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)]:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
-
-
 def test_the_report_opens_with_its_verdict_and_fetches_nothing(browser, lender_model, lender_folder):
+    browser.get_log("browser")  # Reading the log empties it.
     browser.get((lender_folder / "model" / "report.html").as_uri())
     headings = [heading.text for heading in browser.find_elements("css selector", "h2")]
     assert headings[:4] == ["Verdict", "Data and samples", "Leak audit", "Performance over time"]

@@ -56,7 +56,7 @@ def test_a_blend_takes_what_helps_and_nothing_twice(method):
     one, other, noise = rng.normal(size=(3, 20_000))
     y = (rng.random(20_000) < 1 / (1 + np.exp(2 - one - 0.8 * other))).astype(np.int8)
     scores = np.stack([3 * one, other, noise, 3 * one])
-    weights = blend(scores, Outcomes(y, np.ones(len(y)), y * 0), METRICS["auroc"], method, 0)
+    weights = blend(scores, Outcomes(y, np.ones(len(y)), y * 0), y * 0, METRICS["auroc"], method, 0)
     assert weights.share[2] == 0
     if method == "best":
         assert weights.share.tolist() == [1, 0, 0, 0]

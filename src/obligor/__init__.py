@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from obligor.training.evaluation import evaluate, recalibrate
     from obligor.training.features import build_features
     from obligor.training.fit import fit
+    from obligor.training.monitoring import monitor_model
 
 # Imported on first use, so that `obligor --help` need not load Polars, Numba or a booster.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "evaluate": "training.evaluation",
     "fit": "training.fit",
     "load": "model.scorer",
+    "monitor_model": "training.monitoring",
     "recalibrate": "training.evaluation",
 }
 
@@ -43,6 +45,7 @@ __all__ = [
     "evaluate",
     "fit",
     "load",
+    "monitor_model",
     "recalibrate",
 ]
 

@@ -40,3 +40,7 @@ def did_you_mean(name: object, choices: Iterable[str]) -> str:
         return f"did you mean {known[nearest[0]]!r}?"
     shown = ", ".join(list(known.values())[:12])
     return f"choose from: {shown or '(none)'}{', ...' if len(known) > 12 else ''}"
+
+
+def needs_extra(what: str, extra: str) -> str:
+    return f'{what} needs more libraries; in the folder that Obligor came from, run: pip install ".[{extra}]"'

@@ -9,8 +9,10 @@ from typer import Argument, Option
 
 import obligor
 from obligor.cli import STARTED
-from obligor.cli.display import show_audit, show_results, working
+from obligor.cli.display import show_alerts, show_audit, show_results, working
 from obligor.errors import AuditStop, SpecError
+
+_ALARM = 4
 
 app = typer.Typer(
     help="From a lender's raw, time-stamped tables to a validated, explainable risk model.",
@@ -139,7 +141,10 @@ def predict(
         str | None, Option(metavar="FILE", help="The cases. A model built from an event log can make its own.")
     ] = None,
     table: Tables = None,
-    decisions: Annotated[bool, Option("--decisions", help="Add each case's grade, and approve or decline.")] = False,
+    reasons: Annotated[bool, Option("--reasons", help="Add the decision, and up to four adverse reasons.")] = False,
+    decisions: Annotated[
+        bool, Option("--decisions", help="Add the points, the grade, and approve or decline.")
+    ] = False,
     peers: Annotated[str | None, Option(metavar="FILE", help="Take statistics within groups from these cases.")] = None,
     cutoff: Annotated[
         str | None, Option(metavar="DATE", help="Without --cases: score this cutoff. Default: the coming one.")
@@ -160,6 +165,7 @@ def predict(
         scores = obligor.load(model).predict(
             cases,
             _sources(table),
+            reasons=reasons,
             decisions=decisions,
             peers=peers,
             cutoff=cutoff,
@@ -188,6 +194,71 @@ def evaluate(
         if out:
             report.save(out)
     print(report.to_json()) if as_json else show_results(report.summary)
+
+
+@app.command()
+def scorecard(
+    model: ModelFolder,
+    out: Annotated[Path, Option(metavar="FILE", help="A .sql file for the query, or any table format for the points.")],
+) -> None:
+    """Export a scorecard model's points table, or its SQL."""
+    with working():
+        from obligor.tables.writing import replacing, writer_for
+
+        manifest = obligor.load(model).manifest
+        if manifest.scorecard is None:
+            raise SpecError(f"{model} is a blend, not a scorecard; fit one with --learners scorecard")
+        if out.suffix.lower() == ".sql":
+            with replacing(out) as draft:
+                draft.write_text(manifest.scorecard.sql(manifest.plan.spec.cases.id or ["row"]), encoding="utf-8")
+        else:
+            writer_for(out)(manifest.scorecard.table())
+    print(f"Wrote {len(manifest.scorecard.characteristics)} characteristics to {out}")
+
+
+@app.command()
+def serve(
+    model: ModelFolder,
+    host: Annotated[str, Option(help="Anything but loopback needs the variable OBLIGOR_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    table: Tables = None,
+    cases: Annotated[str | None, Option(metavar="FILE", help="Cases that can then be scored by their id.")] = None,
+    peers: Annotated[str | None, Option(metavar="FILE", help="Take statistics within groups from these cases.")] = None,
+    allow_stale: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Accept this table though it ends long before the cutoffs.")
+    ] = None,
+    workers: Annotated[int, Option(min=1, max=256, help="How many processes.")] = 1,
+    log: Annotated[str | None, Option(metavar="FILE", help="Append each decision here, as a line of JSON.")] = None,
+) -> None:
+    """Score cases over HTTP."""
+    with working():
+        from obligor.service.server import prepare_server
+        from obligor.service.settings import Settings
+
+        settings = Settings(
+            model=str(model), tables=_sources(table), cases=cases, peers=peers, allow_stale=allow_stale or [], log=log
+        )
+        run = prepare_server(settings, host, port, workers)
+    run()
+
+
+@app.command()
+def monitor(
+    model: ModelFolder,
+    cases: Annotated[str, Option(metavar="FILE", help="New cases, with or without outcomes.")],
+    out: Annotated[Path, Option(metavar="REPORT", help="Write the report here, as .html, .xlsx or .json.")],
+    table: Tables = None,
+    as_of: Annotated[
+        str | None, Option(metavar="DATE", help="Outcomes are known up to here. Default: the data's latest date.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print all results as JSON.")] = False,
+) -> None:
+    """Compare new cases with the training cases. The exit status is 4 if something calls for action."""
+    with working():
+        report = obligor.monitor_model(model, cases, _sources(table), as_of=as_of)
+        report.save(out)
+    print(report.to_json()) if as_json else show_alerts(report.summary)
+    raise typer.Exit(_ALARM if report.summary["status"] == "act" else 0)
 
 
 @app.command()

@@ -83,3 +83,9 @@ def show_audit(audit: Any) -> None:
         print("The audit found nothing.")
     if audit.stops:
         print(f"\nA fit would stop. To go on, paste into the spec:\n\n{audit.lines_to_paste()}")
+
+
+def show_alerts(summary: dict[str, Any]) -> None:
+    print(f"Status: {summary['status']} ({summary['score']['cases']:,} cases compared)")
+    for alert in summary["alerts"]:
+        print(f"  {alert['status']:12}{alert['subject']}: {alert['evidence']}")

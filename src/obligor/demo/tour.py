@@ -29,7 +29,7 @@ def run_demo(folder: Path, applications: int, budget: str, seed: int) -> Tour:
     step("Simulating a lender")
     lender = simulate(applications, seed)
     model = fit(lender.write(folder, ending="csv"), folder / "model", budget=budget, seed=seed)
-    scores = model.predict(folder / "new_applications.csv", decisions=True)
+    scores = model.predict(folder / "new_applications.csv", reasons=True)
     writer_for(folder / "scores.csv")(scores)
     y = lender.applications["defaulted"].to_numpy()[-len(scores) :]
     return Tour(model, auroc(y, scores["probability"].to_numpy()), auroc(y, lender.true_probability[-len(scores) :]))

@@ -4,11 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from obligor.encoders.categories import OneHot, Response, Words
 from obligor.encoders.applicants import SameApplicant
+from obligor.encoders.bins import Binned
+from obligor.encoders.categories import OneHot, Response, Words
 from obligor.encoders.groups import Frequency, Rank, ZScore
 from obligor.encoders.models import Imputed, Neighbours, RowModel
 
 AnyEncoder = Annotated[
-    OneHot | Response | Words | SameApplicant | Frequency | ZScore | Rank | Neighbours | Imputed | RowModel, Field(discriminator="type")
+    Binned | OneHot | Response | Words | SameApplicant | Frequency | ZScore | Rank | Neighbours | Imputed | RowModel,
+    Field(discriminator="type"),
 ]

@@ -21,7 +21,9 @@ class SameApplicant(Encoder):
 
     @property
     def outputs(self) -> dict[str, str]:
-        return {f"{self.table}.same_details.outcomes": f"Bad rate of earlier cases with the very same {self.table} details"}
+        return {
+            f"{self.table}.same_details.outcomes": f"Bad rate of earlier cases with the very same {self.table} details"
+        }
 
     @property
     def reads_target(self) -> bool:

@@ -39,6 +39,11 @@ class Encoder(BaseModel):
         raise NotImplementedError
 
     @property
+    def stands_for(self) -> str | None:
+        """The one feature of which its outputs are only another form, if there is one."""
+        return self.inputs[0] if len(self.inputs) == 1 else None
+
+    @property
     def reads_target(self) -> bool:
         return False
 

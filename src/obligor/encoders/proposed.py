@@ -19,7 +19,9 @@ def unasked_encoders(proposal: Proposal, families: list[str], *, is_forward: boo
     if "text" in families:
         yield from ((Words(inputs=[column.field.name]), [column.field]) for column in cases.labels if column.is_text)
     if "same_applicant" in families and is_forward and cases.engine.database.spec.cases.horizon:
-        steady = [c for c in [*cases.numbers, *cases.labels] if c.field.holds != "date" and c.field in proposal.family_of]
+        steady = [
+            c for c in [*cases.numbers, *cases.labels] if c.field.holds != "date" and c.field in proposal.family_of
+        ]
         for table in dict.fromkeys(column.field.table for column in steady):
             details = [column for column in steady if column.field.table == table][:_MOST_DETAILS]
             if _identify_people(details):

@@ -1,6 +1,7 @@
 """Refuse links and extracts that would give wrong features without any other sign."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel
@@ -8,8 +9,9 @@ from pydantic import BaseModel
 from obligor.errors import DataError
 from obligor.features.visibility import View
 from obligor.spec import DAY, Duration
+from obligor.spec import Table as Link
 from obligor.tables.roles import time_column
-from obligor.tables.table import NO_TIME, micros
+from obligor.tables.table import Table, micros
 
 _BY_CHANCE = 1e-3
 _LEAST_DORMANT = 0.05  # Any one customer may simply be dormant, whatever training showed.
@@ -86,28 +88,36 @@ def measure_freshness(view: View, names: Collection[str]) -> dict[str, Freshness
     return found
 
 
-def check_freshness(view: View, trained: dict[str, Freshness]) -> None:
-    """Refuse a table that ends so long before the latest cutoff that chance cannot explain it."""
-    for name, usual in trained.items():
-        if name not in view.tables or not view.database.cases.height:
-            continue
-        link, table = view.spec.tables[name], view.tables[name]
+@dataclass(frozen=True)
+class Extent:
+    """How far a whole dated table reaches."""
+
+    newest: int
+    keys: int
+
+    @classmethod
+    def of(cls, table: Table, link: Link) -> "Extent | None":
         time = time_column(link)
-        assert time
-        if not len(times := (every := micros(table.columns[time]))[every != NO_TIME]):
-            continue
-        limit = view.limits(name, time, np.arange(view.database.cases.height), lag=link.lag).max()
-        lag = (limit - times.max()) / DAY
-        if link.max_staleness:
-            is_stale = lag > Duration.parse(link.max_staleness).days
-        elif is_stale := lag > usual.table_lag + max(7, usual.table_lag / 2):
-            dormant = max(np.mean(np.array(usual.key_lags) >= lag), _LEAST_DORMANT)
-            is_stale = dormant ** max(table.columns[key].n_unique() for key in link.key.values()) < _BY_CHANCE
-        if is_stale:
-            raise DataError(
-                f"table {name!r} looks out of date: "
-                f"its newest row ({table.columns[time].top_k(1).dt.date().item()}) is {lag:,.0f} days "
-                f"before the latest cutoff, against {usual.table_lag:,.0f} in training, "
-                "so everyone would look dormant. "
-                f"Pass a newer extract with --table {name}=FILE, or --allow-stale {name} if the gap is real"
-            )
+        if time is None or not table.columns[time].count():
+            return None
+        keys = max(table.columns[key].head(1000).n_unique() for key in link.key.values())
+        keys = keys if keys > 10 else max(table.columns[key].n_unique() for key in link.key.values())
+        return cls(int(micros(table.columns[time].drop_nulls()).max()), keys)
+
+
+def check_freshness(view: View, name: str, usual: Freshness, extent: Extent | None) -> None:
+    """Refuse a table that ends so long before the latest cutoff that chance cannot explain it."""
+    link, cases = view.spec.tables[name], np.arange(view.database.cases.height)
+    if extent is None or not len(cases):
+        return
+    lag = (view.limits(name, time_column(link) or "", cases, lag=link.lag).max() - extent.newest) / DAY
+    if link.max_staleness:
+        is_stale = lag > Duration.parse(link.max_staleness).days
+    elif is_stale := lag > usual.table_lag + max(7, usual.table_lag / 2):
+        is_stale = max(np.mean(np.array(usual.key_lags) >= lag), _LEAST_DORMANT) ** extent.keys < _BY_CHANCE
+    if is_stale:
+        raise DataError(
+            f"table {name!r} looks out of date: its newest row ({np.datetime64(extent.newest // DAY, 'D')}) is "
+            f"{lag:,.0f} days before the latest cutoff, against {usual.table_lag:,.0f} in training, so everyone would "
+            f"look dormant. Pass a newer extract with --table {name}=FILE, or --allow-stale {name} if the gap is real"
+        )

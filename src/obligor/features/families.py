@@ -216,9 +216,7 @@ def text(cases: Profile) -> Proposals:
     for column in cases.labels:
         if column.is_text:
             yield 1, Probe(column.field, "length")
-            yield from (
-                (2, Probe(column.field, "has", word)) for word in column.words(25)
-            )
+            yield from ((2, Probe(column.field, "has", word)) for word in column.words(25))
 
 
 FAMILIES = {

@@ -13,6 +13,8 @@ class Learner:
     """Its module and class, which are imported only when needed."""
     settings: dict[str, Any] = field(default_factory=dict)
     can_be_monotone: bool = False
+    is_random: bool = True
+    """Whether another seed gives another model."""
 
     @property
     def kind(self) -> type[Fitted]:
@@ -31,7 +33,8 @@ LEARNERS = {
     "extra_trees": Learner("light:LightForest", {"extra_trees": True}, can_be_monotone=True),
     "catboost": Learner("cat:CatBooster", can_be_monotone=True),
     "xgboost": Learner("xg:XGBooster", can_be_monotone=True),
-    "logistic": Learner("linear:Logistic"),
-    "svm": Learner("linear:LinearSVM"),
+    "logistic": Learner("linear:Logistic", is_random=False),
+    "svm": Learner("linear:LinearSVM", is_random=False),
+    "scorecard": Learner("stepwise:Stepwise", can_be_monotone=True, is_random=False),
     "mlp": Learner("mlp:Perceptron"),
 }

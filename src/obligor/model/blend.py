@@ -63,7 +63,8 @@ class Bag(BaseModel):
         return encode(matrix, self.plain, self.encoders)
 
     def log_odds(self, matrix: Matrix) -> np.ndarray:
-        values = self.encode(matrix)
+        if not (values := self.encode(matrix)).shape[1]:
+            return np.empty(0)
         parts = (m.weight * m.fitted.predict(values[rows].T) for m, rows in zip(self.members, self._rows, strict=True))
         return sum(parts, np.zeros(values.shape[1]))
 
@@ -71,7 +72,7 @@ class Bag(BaseModel):
         """One row for each of `columns`."""
         values = self.encode(matrix)
         out = np.zeros(values.shape)
-        for member, rows in zip(self.members, self._rows, strict=True):
+        for member, rows in zip(self.members, self._rows, strict=True) if values.size else ():
             out[rows] += member.weight * member.fitted.contributions(values[rows].T).T
         return out
 
@@ -93,7 +94,7 @@ class Blend(BaseModel):
         """By feature. What an encoder makes of one feature counts as that feature."""
         parts: dict[str, np.ndarray] = {}
         for bag in self.bags:
-            origins = {name: e.inputs[0] for e in bag.encoders if len(e.inputs) == 1 for name in e.outputs}
+            origins = {name: e.stands_for for e in bag.encoders if e.stands_for for name in e.outputs}
             for column, part in zip(bag.columns, bag.contributions(matrix), strict=True):
                 name = origins.get(column, column)
                 parts[name] = parts.get(name, 0) + part

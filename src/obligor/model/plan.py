@@ -15,7 +15,7 @@ from obligor.cases.sample import usable_cases
 from obligor.cases.snapshots import coming_cutoff, snapshots
 from obligor.errors import DataError, did_you_mean
 from obligor.execution.folders import Attachment
-from obligor.features.checks import Freshness, check_freshness, measure_freshness
+from obligor.features.checks import Extent, Freshness, check_freshness, measure_freshness
 from obligor.features.engine import Engine, needed_columns
 from obligor.features.plan import Node, Source
 from obligor.features.program import Program
@@ -74,7 +74,7 @@ class FeaturePlan(BaseModel):
         also: Collection[Source] = (),
     ) -> Engine:
         """Read new cases, and the tables that their features need. `also` names further columns to read."""
-        sources = self._sources(tables or {}, allow_stale)
+        sources = self.sources(tables or {}, allow_stale)
         sources[CASES] = self._coming_cases(sources, cutoff) if cases is None else _as_source(cases)
         needed = self._labelling() if with_labels else {}
         needed = {name: self.needed.get(name, set()) | needed.get(name, set()) for name in self.needed | needed}
@@ -82,11 +82,12 @@ class FeaturePlan(BaseModel):
             needed |= {step: set() for step in self.spec.path(table) if step not in needed}
             needed[table].add(column)
         engine = Engine(read_tables(self.spec, self.types, needed, sources))
-        unchecked = {*allow_stale, *self.made}
-        check_freshness(engine.view, {name: usual for name, usual in self.freshness.items() if name not in unchecked})
+        for name in set(self.freshness).difference(allow_stale, self.made):
+            extent = Extent.of(engine.database.tables[name], self.spec.tables[name])
+            check_freshness(engine.view, name, self.freshness[name], extent)
         return engine
 
-    def _sources(self, tables: Sources, allow_stale: Collection[str]) -> dict[str, Any]:
+    def sources(self, tables: Sources, allow_stale: Collection[str]) -> dict[str, Any]:
         known = [*self.spec.tables, *(part for block in self.spec.blocks.values() for part in block.append)]
         if unknown := [name for name in [*tables, *allow_stale] if name not in known]:
             raise DataError(f"the model has no table {unknown[0]!r}; {did_you_mean(unknown[0], known)}")

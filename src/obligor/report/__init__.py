@@ -19,14 +19,20 @@ class Report:
     title: str
     summary: dict[str, Any]
     tables: dict[str, pl.DataFrame]
+    template: str = "report.html"
 
     def to_html(self) -> str:
-        return render(self.title, self.summary, {name: table for name, table in self.tables.items() if table.height})
+        return render(
+            self.template,
+            self.title,
+            self.summary,
+            {name: table for name, table in self.tables.items() if table.height},
+        )
 
     def to_excel(self) -> bytes:
         figures = [
             (name, value)
-            for key in ("headline", "trend", "ageing", "comparison")
+            for key in ("score", "headline", "trend", "ageing", "comparison")
             for name, value in _flat(self.summary, key)
         ]
         sheets = {

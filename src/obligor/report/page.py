@@ -28,11 +28,11 @@ def figure(value: Any, column: str = "") -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def render(title: str, summary: dict[str, Any], tables: dict[str, pl.DataFrame]) -> str:
+def render(template: str, title: str, summary: dict[str, Any], tables: dict[str, pl.DataFrame]) -> str:
     environment = Environment(
         loader=PackageLoader("obligor.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["figure"] = figure
-    return environment.get_template("report.html").render(
+    return environment.get_template(template).render(
         title=title, s=summary, tables=tables, charts=charts, verdict=verdict
     )

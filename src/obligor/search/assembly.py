@@ -6,6 +6,7 @@ import numpy as np
 
 from obligor.execution.progress import step
 from obligor.execution.threads import CORES, share_cores
+from obligor.learners import LEARNERS
 from obligor.model.blend import Bag, Blend
 from obligor.search.blending import Weights
 from obligor.search.members import Trained, Trial, affordable, train
@@ -15,6 +16,7 @@ from obligor.search.tournament import Tournament
 
 Part = tuple[Prepared, list[tuple[Trained, float]]]
 _MOST_COPIES = 3
+_SAMPLE = 5000
 
 
 def chosen(tournament: Tournament, weights: Weights) -> list[tuple[Trial, float]]:
@@ -67,7 +69,7 @@ class Refit:
         members, last = [trial for trial, _ in chosen(tournament, self.weights)], len(self.prepared) - 1
         self._fits, self.copies = self._round([(at, trial) for at in range(last + 1) for trial in members]), 1
         self.is_whole = len(self._fits) == len(members) * len(self.prepared)
-        random = [trial for trial in members if trial.candidate.learner not in ("logistic", "svm")]
+        random = [trial for trial in members if LEARNERS[trial.candidate.learner].is_random]
         seconds = [fit.seconds for at, trial, fit in self._fits if at == last and trial in random]
         needed = tournament.reserve + max(1.1 * sum(seconds) / CORES, max(seconds, default=0))
         while self.is_whole and random and self.copies < (copies or _MOST_COPIES) and budget.left > needed:
@@ -99,6 +101,15 @@ class Refit:
 
         jobs = sorted(jobs, key=lambda job: -job[1].seconds_for(rows(job)))
         return [(*job, fit) for job, fit in zip(jobs, share_cores(one, jobs), strict=True) if fit]
+
+    def training_log_odds(self) -> np.ndarray:
+        """The last blend's scores for a sample of its own cases, none encoded with its own label."""
+        last = len(self.prepared) - 1
+        values = self.prepared[last].values[:, :: 1 + len(self.prepared[last].train) // _SAMPLE]
+        total = np.full(values.shape[1], self.weights.intercept)
+        for trial, scale in chosen(self.tournament, self.weights):
+            total += scale * next(fit for at, own, fit in self._fits if at == last and own is trial).log_odds(values)
+        return total
 
     def blend(self, at: int) -> Blend:
         """A member that time cut short is replaced by its largest fold's fit."""

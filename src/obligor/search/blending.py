@@ -6,12 +6,13 @@ import numpy as np
 
 from obligor.search.problem import thin
 from obligor.validation.calibration import logistic_line, shift_to
-from obligor.validation.metrics import Metric, Outcomes, log_loss, sigmoid
+from obligor.validation.metrics import Metric, Outcomes, auroc, log_loss, sigmoid
 
-MOST_MEMBERS = 7
-_BAGS, _STEPS, _SHORTLIST = 6, 7, 12
+MOST_MEMBERS = 8
+_BAGS, _STEPS, _SHORTLIST = 5, 6, 14
 _ROWS = 16_000
-_EVEN_AT_BADS = 1000  # With this many bads, the chosen weights and equal ones count the same.
+_EVEN_AT_BADS = 2000  # With this many bads, the chosen weights and equal ones count the same.
+_AUROC_NOISE = 0.3  # Over the root of the number of bads, about one standard error of an AUROC.
 _TIE = 2e-5
 
 
@@ -24,23 +25,27 @@ class Weights:
     intercept: float
 
 
-def blend(
-    scores: np.ndarray, outcomes: Outcomes, metric: Metric, method: str, seed: int, *, bags: int = _BAGS
-) -> Weights:
+def blend(scores: np.ndarray, outcomes: Outcomes, fold: np.ndarray, metric: Metric, method: str, seed: int) -> Weights:
     """`scores` has one row for each member. No weight is negative, so monotone members give a monotone blend."""
     rows, odds = thin(outcomes.y, _ROWS, seed)
     few = outcomes[rows]
     few = Outcomes(few.y, few.weight * np.where(few.y, 1, odds), few.period)
-    lines = np.array([calibrate(member[rows], few) for member in scores])
-    level = scores[:, rows] * lines[:, :1] + lines[:, 1:]
+    # A member must rank within each fold. Its level in one fold against another is luck, or a clock.
+    centred = [
+        (member - (np.bincount(fold, member) / np.bincount(fold))[fold] + member.mean())[rows] for member in scores
+    ]
+    lines = np.array([calibrate(member, few) for member in centred])
+    level = centred * lines[:, :1] + lines[:, 1:]
     alone = np.nan_to_num([metric(few, member) for member in level], nan=-np.inf)
     share = np.zeros(len(scores))
     shortlist = np.argsort(-alone, kind="stable")[: 1 if method == "best" else _SHORTLIST]
     if method == "stack":
         share[shortlist] = _stack(level[shortlist], few)
     else:
-        share[shortlist] = _bagged_forward(level[shortlist], few, metric, seed, bags)
-        share = _shrunk(share, min(outcomes.y.sum(), (1 - outcomes.y).sum()))
+        share[shortlist] = _bagged_forward(level[shortlist], few, metric, seed)
+        share[shortlist] = _shrunk(
+            share[shortlist], level[shortlist], few, min(outcomes.y.sum(), (1 - outcomes.y).sum())
+        )
     return calibrated(_smallest(share, level, few, metric), lines[:, 0], scores, outcomes)
 
 
@@ -57,11 +62,11 @@ def calibrate(log_odds: np.ndarray, outcomes: Outcomes) -> tuple[float, float]:
     return 0.05, shift_to(float(np.average(outcomes.y, weights=outcomes.weight)), 0.05 * log_odds, outcomes.weight)
 
 
-def _bagged_forward(scores: np.ndarray, outcomes: Outcomes, metric: Metric, seed: int, bags: int) -> np.ndarray:
+def _bagged_forward(scores: np.ndarray, outcomes: Outcomes, metric: Metric, seed: int) -> np.ndarray:
     """Add members one at a time, repeats allowed; average that over random parts of the cases and the members."""
     rng, total = np.random.default_rng(seed), np.zeros(len(scores))
-    for bag in range(bags if len(scores) > 1 else 0):
-        rows = np.flatnonzero(rng.random(scores.shape[1]) < (0.7 if bags > 1 else 1))
+    for bag in range(_BAGS if len(scores) > 1 else 0):
+        rows = np.flatnonzero(rng.random(scores.shape[1]) < 0.7)
         offered = [member for member in range(len(scores)) if bag == 0 or rng.random() < 0.7] or [0]
         part, values = outcomes[rows], scores[:, rows]
         picks: list[int] = []
@@ -76,10 +81,12 @@ def _bagged_forward(scores: np.ndarray, outcomes: Outcomes, metric: Metric, seed
     return total / total.sum() if total.any() else np.eye(len(scores))[0]
 
 
-def _shrunk(share: np.ndarray, bads: int) -> np.ndarray:
-    """With few bads, the folds can hardly tell the chosen members apart, so they get nearly equal weights."""
-    trust, chosen = bads / (bads + _EVEN_AT_BADS), share > 0.03
-    return np.asarray(trust * share + (1 - trust) * chosen / chosen.sum())
+def _shrunk(share: np.ndarray, scores: np.ndarray, outcomes: Outcomes, bads: int) -> np.ndarray:
+    """Toward equal weights for the members that the folds cannot tell from the best. With few bads, that is most."""
+    alone = np.nan_to_num([auroc(outcomes.y, member, outcomes.weight) for member in scores])
+    even = np.exp((alone - alone.max()) * np.sqrt(bads) / _AUROC_NOISE)
+    trust = bads / (bads + _EVEN_AT_BADS)
+    return np.asarray(trust * share + (1 - trust) * even / even.sum())
 
 
 def _stack(scores: np.ndarray, outcomes: Outcomes) -> np.ndarray:

@@ -107,9 +107,11 @@ def train(
         checks = _data(valid[1], rows, few, problem.y[cases], problem.fit_weight[cases], bad_weight * odds / own_odds)
     columns = prepared.columns
     monotone = np.array([problem.monotone.get(columns[row], 0) for row in rows]) if problem.monotone else None
-    fitted = LEARNERS[candidate.learner].fit(
-        Task(data, checks, size, candidate.settings, monotone, seed, threads, is_late)
-    )
+    settings = candidate.settings
+    if candidate.learner == "scorecard":  # More evidence of good may never raise the risk.
+        rules, monotone = problem.spec.scorecard, np.full(len(rows), -1)
+        settings = {"required": len(rules.bins), "most": rules.size}
+    fitted = LEARNERS[candidate.learner].fit(Task(data, checks, size, settings, monotone, seed, threads, is_late))
     return Trained(candidate, fitted, rows, -float(np.log(odds * bad_weight)), len(at), time.perf_counter() - started)
 
 
@@ -123,6 +125,8 @@ def _data(
 
 
 def _view(prepared: Prepared, candidate: Candidate, seed: int) -> np.ndarray:
+    if candidate.learner == "scorecard":
+        return prepared.binned
     rows = prepared.ranked[: max(1, round(len(prepared.ranked) * candidate.top))]
     is_kept = np.random.default_rng(seed).random(len(rows)) < candidate.subset
     is_kept[:2] = True

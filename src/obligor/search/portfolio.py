@@ -100,6 +100,7 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
     ]
     if learners is None:
         return chosen
+    chosen += [Candidate("scorecard", "scorecard", cost=0.5)] * ("scorecard" in learners)
     # Each learner that the user named gets its turn before any gets a second.
     firsts = {candidate.learner: candidate for candidate in reversed(chosen)}
     return sorted(chosen, key=lambda candidate: candidate is not firsts[candidate.learner])

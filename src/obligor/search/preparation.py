@@ -7,6 +7,7 @@ import numpy as np
 
 from obligor.encoders import AnyEncoder
 from obligor.encoders.base import Lesson
+from obligor.encoders.bins import Binned
 from obligor.encoders.categories import OneHot, Response
 from obligor.encoders.declared import Planned, row_model
 from obligor.encoders.groups import Frequency, ZScore
@@ -15,6 +16,7 @@ from obligor.errors import DataError
 from obligor.features.plan import Field, Node, Probe
 from obligor.features.proposal import is_banned
 from obligor.model.blend import encode, finite
+from obligor.search.characteristics import characteristics
 from obligor.search.crowding import crowd_weights
 from obligor.search.pairs import case_pairs, row_pairs
 from obligor.search.problem import Problem, thin
@@ -38,6 +40,8 @@ class Prepared:
     """The rows of `values`, strongest first."""
     required: np.ndarray
     """The rows that every member must take."""
+    binned: np.ndarray
+    """The rows of weights of evidence, which only a scorecard takes."""
     dropped: dict[str, str]
 
     @property
@@ -80,6 +84,8 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
         each for name in kept if store.nodes[name].is_label for each in _label_encoders(name, store[name][train])
     ]
     encoders = list({(encoder.type, *encoder.inputs, *encoder.outputs): encoder for encoder in encoders}.values())
+    if "scorecard" in (problem.spec.model.learners or []):
+        encoders += [encoder for encoder, _ in characteristics(problem, kept)]
     fitted = [encoder.fit_transform(lesson(encoder.inputs, train)) for encoder in encoders]
     plain = [name for name in kept if not store.nodes[name].is_label]
     values = finite(np.concatenate([store.matrix(plain, train).values, *(out for _, out in fitted)], dtype=np.float32))
@@ -87,18 +93,22 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
         raise DataError("no feature varies between the training cases; check that `ignore` and `ban` leave some")
     places, is_required = [place[name] for name in plain], [name in problem.forced for name in plain]
     for at, (encoder, out) in enumerate(fitted):
-        is_flags, name = isinstance(encoder, OneHot | Frequency), encoder.inputs[0]
-        places += [5.0 if at < len(planned) else place[name] + is_flags * 3 * rank for rank in range(1, len(out) + 1)]
-        is_required += [at < len(problem.encoders) or name in problem.forced] * len(out)
+        if not isinstance(encoder, Binned):
+            is_flags, name = isinstance(encoder, OneHot | Frequency), encoder.inputs[0]
+            places += [
+                5.0 if at < len(planned) else place[name] + is_flags * 3 * rank for rank in range(1, len(out) + 1)
+            ]
+            is_required += [at < len(problem.encoders) or name in problem.forced] * len(out)
     return Prepared(
-        train,
-        weight[train],
-        plain,
-        [e for e, _ in fitted],
-        values,
-        np.argsort(places, kind="stable"),
-        np.flatnonzero(is_required),
-        dropped,
+        train=train,
+        weight=weight[train],
+        plain=plain,
+        encoders=[encoder for encoder, _ in fitted],
+        values=values,
+        ranked=np.argsort(places, kind="stable"),
+        required=np.flatnonzero(is_required),
+        binned=np.arange(len(places), len(values)),
+        dropped=dropped,
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from obligor.execution.budget import Budget
 from obligor.execution.progress import notice, step
 from obligor.execution.threads import CORES, share_cores
+from obligor.learners import LEARNERS
 from obligor.search.blending import MOST_MEMBERS, Weights, blend
 from obligor.search.members import Trained, Trial, affordable, train
 from obligor.search.portfolio import Candidate, reseeded
@@ -93,11 +94,9 @@ class Tournament:
             if tuner:
                 yield tuner.ask()
                 tuner.tell(self.trials[-1].merit)
-            if not tuner or number % 3 == 0:
-                yield reseeded(
-                    max((t for t in self.finishers if t.candidate in portfolio), key=lambda t: t.merit).candidate,
-                    number,
-                )
+            random = [t for t in self.finishers if t.candidate in portfolio and LEARNERS[t.candidate.learner].is_random]
+            if random and (not tuner or number % 3 == 0):
+                yield reseeded(max(random, key=lambda trial: trial.merit).candidate, number)
 
     def refit_seconds(self, trials: list[Trial]) -> float:
         """How long it would take to refit these on all the `refits`."""
@@ -165,4 +164,5 @@ class Tournament:
     def weigh(self) -> Weights:
         step("Blending")
         scores, rules = np.stack([trial.log_odds for trial in self.finishers]), self.problem.spec.model
-        return blend(scores, self.outcomes, self.problem.metric, rules.blend, self.problem.seed)
+        fold = np.repeat(np.arange(len(self.folds)), [len(each.valid) for each in self.folds])
+        return blend(scores, self.outcomes, fold, self.problem.metric, rules.blend, self.problem.seed)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from obligor.errors import SpecError, did_you_mean
 from obligor.spec.blocks import CASES, Block, Cases, LookedUp, Table
 from obligor.spec.fields import Strict
-from obligor.spec.settings import Decision, Features, Modelling, Validation
+from obligor.spec.settings import Decision, Features, Modelling, Points, ScorecardRules, Validation
 
 
 class Spec(Strict):
@@ -24,6 +24,8 @@ class Spec(Strict):
     validation: Validation = Validation()
     model: Modelling = Modelling()
     decision: Decision = Decision()
+    points: Points = Points()
+    scorecard: ScorecardRules = ScorecardRules()
 
     @property
     def blocks(self) -> dict[str, Block]:

@@ -1,5 +1,6 @@
 """The blocks that steer the work: features, validation, the model and the decision."""
 
+import math
 from datetime import date
 from typing import Literal
 
@@ -115,3 +116,34 @@ class Decision(Strict):
     """Minimise cost, with this loss for each approved bad case."""
     gain_per_good: float = Field(1.0, gt=0)
     """The gain for each approved good case, in the same unit."""
+
+
+class Points(Strict):
+    """`[points]`: the scale of the score. More points mean less risk."""
+
+    base: float = 600
+    """The score at the base odds."""
+    odds: float = Field(50, gt=0)
+    """Goods to each bad at that score."""
+    double: float = Field(20, gt=0)
+    """The points that double the odds."""
+
+    @property
+    def factor(self) -> float:
+        return self.double / math.log(2)
+
+    @property
+    def offset(self) -> float:
+        return self.base - self.factor * math.log(self.odds)
+
+
+class ScorecardRules(Strict):
+    """`[scorecard]`: settings of the `scorecard` learner."""
+
+    size: int = Field(12, ge=1, le=100)
+    """The most characteristics."""
+    bins: dict[str, list[float] | list[list[str]]] = {}
+    """Bins by hand, by feature: the edges of a number, or lists of categories.
+
+    Those features are always in the card.
+    """

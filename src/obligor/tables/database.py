@@ -80,21 +80,29 @@ def read_tables(
     reader, tables, raws = Reader(sources), {}, {}
     for name, columns in needed.items():
         block, frozen = spec.blocks[name], schema.tables[name]
-        every = with_inputs(block.derive, [*columns, *roles(spec, name).structure])
-        wanted = [column for column in frozen.columns if column in every - {MADE_TIME, *block.derive}]
+        wanted, derive = source_columns(spec, schema, name, columns)
         as_text = [column for column in wanted if frozen.columns[column].kind != "number"]
         raw = reader.read(name, block, wanted=wanted, as_text=as_text)
         raw = raws[name] = Raw(respell(raw.frame, wanted), raw.separator)
         if absent := sorted(set(wanted).difference(raw.frame.columns)):
             raise _absent(name, absent, sources.get(name, block.source), spec)
         typist = Typist(name, block, raw)
-        derive = {new: sql for new, sql in block.derive.items() if new in every}
         table = tables[name] = Table(name, frozen, {}, raw.frame.height, derive)
         for column in wanted:
             _put(table, typist, typist.read(raw.frame.get_column(column), frozen.columns[column]))
     database = Database(spec, schema, tables, _ids(spec, raws.get(CASES)))
     _finish(database, is_learning=False)
     return database
+
+
+def source_columns(spec: Spec, schema: Schema, name: str, needed: Collection[str]) -> tuple[list[str], dict[str, str]]:
+    """The columns to read from a table's source so as to have the needed ones, and those to derive."""
+    derive = spec.blocks[name].derive
+    every = with_inputs(derive, [*needed, *roles(spec, name).structure])
+    read = every - {MADE_TIME, *derive}
+    return [c for c in schema.tables[name].columns if c in read], {
+        new: sql for new, sql in derive.items() if new in every
+    }
 
 
 def _absent(name: str, columns: list[str], source: Any, spec: Spec) -> DataError:

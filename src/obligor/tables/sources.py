@@ -66,6 +66,10 @@ def read_source(
     return Raw(concat([shard.frame for shard in shards]), shards[0].separator)
 
 
+def columns_of(source: Any) -> list[str]:
+    return read_source(source, Reading()).frame.columns
+
+
 def _from_frame(frame: Any) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.collect() if isinstance(frame, pl.LazyFrame) else frame

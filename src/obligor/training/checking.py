@@ -9,7 +9,7 @@ from obligor.execution.progress import step
 from obligor.features.engine import Engine
 from obligor.spec import CASES, SpecLike, load_spec
 from obligor.tables.database import read_tables
-from obligor.tables.sources import fold, read_source
+from obligor.tables.sources import columns_of, fold
 
 
 def audit_spec(spec: SpecLike, cases: Any = None) -> Audit:
@@ -21,7 +21,7 @@ def audit_spec(spec: SpecLike, cases: Any = None) -> Audit:
     sample, scoring = load_sample(load_spec(spec)), None
     if cases is not None:
         database = sample.database
-        present = set(map(fold, read_source(cases, database.spec.cases).frame.columns))
+        present = set(map(fold, columns_of(cases)))
         shared = [
             name for name in database.cases.columns if fold(name) in present and name != database.spec.cases.target
         ]

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from obligor.audit.evidence import bin_numbers
+from obligor.features.engine import Matrix
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
 from obligor.model.blend import Blend
@@ -17,7 +18,7 @@ from obligor.validation.assessment import Scored, frame, without_nan
 from obligor.validation.metrics import Stability, auroc, ginis_by, log_loss, logit, rows_by
 from obligor.validation.uncertainty import estimate_auroc
 
-_EXPLAINED_CASES, _EFFECTS = 1000, 8
+_EFFECTS = 8
 _AGEING_ROWS, _AGEING_FEATURES = 8000, 80
 
 
@@ -129,10 +130,9 @@ def correlations(outcome: Outcome) -> pl.DataFrame:
     )
 
 
-def importances(outcome: Outcome, blend: Blend) -> pl.DataFrame:
+def importances(outcome: Outcome, blend: Blend, matrix: Matrix) -> pl.DataFrame:
     """Each feature's share of how far the features move the log-odds, on a sample of the cases."""
-    store, count = outcome.tournament.problem.store, len(outcome.sample.y)
-    matrix = store.matrix(blend.inputs, np.arange(0, count, 1 + count // _EXPLAINED_CASES))
+    store = outcome.tournament.problem.store
     sizes = {name: float(np.abs(part - part.mean()).mean()) for name, part in blend.contributions(matrix).items()}
     total, family_of = sum(sizes.values()) or 1.0, outcome.proposal.family_of
     rows = [

@@ -12,7 +12,9 @@ from obligor.cases.sample import case_weights, load_sample, usable_cases
 from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.features.engine import Engine
 from obligor.features.profile import with_lookups
+from obligor.model.folder import Contents, Manifest
 from obligor.model.plan import Sources
+from obligor.model.reasons import Baseline
 from obligor.model.scorer import Model, load
 from obligor.report import Report, documents
 from obligor.search.blending import calibrate
@@ -111,7 +113,7 @@ def evaluate(
         usable,
         labels.bad[usable].astype(np.int8),
         weight[usable],
-        model.log_odds(engine, peers=engine)[usable],
+        model.log_odds(engine)[usable],
         reported,
     )
     summary = {
@@ -136,6 +138,10 @@ def evaluate(
 def recalibrate(model: ModelLike, spec: SpecLike, out: str | os.PathLike[str] | None = None) -> Model:
     """Keep a model's features and members, and fit its calibration and threshold again on a spec's labelled cases."""
     model, checked = as_model(model), load_spec(spec)
+    if model.manifest.scorecard:
+        raise SpecError(
+            "a scorecard's points are whole numbers, which recalibration would spoil; retrain it with --from alone"
+        )
     sample = load_sample(checked)
     if len(np.unique(sample.y)) < 2:
         raise DataError("recalibration needs both bad and good cases; add some of each")
@@ -146,7 +152,7 @@ def recalibrate(model: ModelLike, spec: SpecLike, out: str | os.PathLike[str] | 
         if name in model.plan.needed and not link.is_made_at_fit
     }
     engine = model.plan.open(cases, tables)
-    log_odds = model.log_odds(engine, peers=engine)
+    log_odds = model.log_odds(engine)
     log_odds = log_odds if checked.cases.events else log_odds[sample.usable]
     slope, intercept = calibrate(log_odds, Outcomes(sample.y, sample.weight, np.zeros(len(sample.y))))
     if rate := checked.model.base_rate:
@@ -158,16 +164,30 @@ def recalibrate(model: ModelLike, spec: SpecLike, out: str | os.PathLike[str] | 
         f"Recalibrated on these cases: log-odds x {slope:.3f} {intercept:+.3f}. The ranking is unchanged, "
         "and the calibration figures are in-sample."
     )
-    summary = {
+    summary: dict[str, Any] = {
         "sample": "the recalibration cases",
         "headline": assessment.headline(scored),
         "waterfall": sample.waterfall,
     }
     summary |= {"threshold": threshold, "threshold_rule": rule, "notes": [note]}
     kept = {key: model.summary[key] for key in ("reported_columns", "entity")} | {"original": model.summary}
-    changes = {"blend": model.blend.rescaled(slope, intercept), "threshold": threshold, "summary": summary | kept}
+    changes = _rescaled(model.manifest, slope, intercept) | {"threshold": threshold, "summary": summary | kept}
     report = Report("Model recalibration", summary, assess(scored, threshold, model.manifest.grades))
-    recalibrated = Model(model.manifest.model_copy(update=changes), documents(report))
+    recalibrated = Model(Contents(model.manifest.model_copy(update=changes), documents(report), model.explainer.edited))
     if out is not None:
         recalibrated.save(out)
     return recalibrated
+
+
+def _rescaled(manifest: Manifest, slope: float, intercept: float) -> dict[str, Any]:
+    """The parts of a manifest that move with the log-odds."""
+    old, score = manifest.baseline, manifest.reference.score
+    contributions = {name: slope * usual for name, usual in old.contributions.items()}
+    moved = score.model_copy(update={"edges": [slope * edge + intercept for edge in score.edges]})
+    return {
+        "blend": manifest.blend.rescaled(slope, intercept),
+        "baseline": Baseline(
+            log_odds=slope * old.log_odds + intercept, contributions=contributions, error=slope * old.error
+        ),
+        "reference": manifest.reference.model_copy(update={"score": moved}),
+    }

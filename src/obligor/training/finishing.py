@@ -12,17 +12,22 @@ from obligor.audit.findings import Audit
 from obligor.cases.entities import entity_columns
 from obligor.execution.progress import step
 from obligor.execution.threads import CORES
+from obligor.model.folder import Contents, Manifest
 from obligor.model.plan import FeaturePlan
-from obligor.model.scorer import Manifest, Model
+from obligor.model.reasons import Baseline
+from obligor.model.scorer import Model
 from obligor.report import Report, documents
+from obligor.search.blending import calibrate
 from obligor.training import diagnostics
 from obligor.training.evaluation import assess, reported_columns, scored_cases
+from obligor.training.keepsakes import challenger_card, reference_of, shipped_card
 from obligor.training.outcome import Outcome
 from obligor.validation import assessment
 from obligor.validation.calibration import choose_threshold, grade_edges, shift_to
 from obligor.validation.folds import periods
-from obligor.validation.metrics import sigmoid
+from obligor.validation.metrics import logit, sigmoid
 
+_EVEN_AT_BADS = 50  # With this many bads, the hold-out counts as much as the folds.
 _LIBRARIES = ("obligor", "polars", "numpy", "numba", "lightgbm", "catboost", "scikit-learn")
 
 
@@ -39,20 +44,18 @@ def finish(outcome: Outcome, audit: Audit) -> Model:
     judged = scored(judged_cases, held_out if len(holdout) else in_folds)
     y, weight = tournament.outcomes.y, tournament.outcomes.weight
     threshold, rule = choose_threshold(spec.decision, y, sigmoid(in_folds), weight)
-    shift = shift_to(spec.model.base_rate, in_folds, weight) if spec.model.base_rate else 0.0
-    blend = (outcome.refitted or outcome.measured).rescaled(1.0, shift)
-    grades = grade_edges(sigmoid(in_folds + shift))
-    shipped_threshold = threshold
-    if shift:
-        moved = choose_threshold(
-            spec.decision,
-            y,
-            sigmoid(in_folds + shift),
-            weight * _to_rate(y, weight, spec.model.base_rate, spec.decision.loss_per_bad),
-        )
-        shipped_threshold = moved[0]
-
-    features = diagnostics.importances(outcome, blend)
+    slope, intercept = _latest_line(outcome, held_out)
+    shift = shift_to(spec.model.base_rate, slope * in_folds + intercept, weight) if spec.model.base_rate else 0.0
+    intercept += shift
+    blend = (outcome.refitted or outcome.measured).rescaled(slope, intercept)
+    usual = outcome.refitted_log_odds
+    usual = slope * (np.concatenate([in_folds, held_out]) if usual is None else usual) + intercept
+    shipped_threshold = _shipped_threshold(outcome, threshold, usual, slope, intercept)
+    if card := shipped_card(outcome, blend):
+        blend = card.as_blend()
+        usual = blend.log_odds(outcome.some_cases(blend.inputs))
+    explained = outcome.some_cases(blend.inputs)
+    baseline, features = Baseline.of(blend, explained), diagnostics.importances(outcome, blend, explained)
     dropped = outcome.dropped if outcome.dropped is not None else tournament.prepared[0].dropped
     tables = assess(judged, threshold, grade_edges(sigmoid(in_folds))) | {
         "Inputs": diagnostics.inputs(outcome),
@@ -76,6 +79,9 @@ def finish(outcome: Outcome, audit: Audit) -> Model:
         "inputs": tables["Inputs"].to_dicts(),
         "findings": tables["Audit"].to_dicts(),
     }
+    summary |= {"reason_error": baseline.error, "is_scorecard": card is not None}
+    if shown := card or challenger_card(outcome):
+        tables["Scorecard"] = shown.table()
     unseen = scored(np.concatenate([tournament.cases, holdout]), np.concatenate([in_folds, held_out]))
     if unseen.period is not None and unseen.period.n_unique() > 1:
         tables["Periods"], summary["trend"] = assessment.by_period(unseen)
@@ -94,22 +100,37 @@ def finish(outcome: Outcome, audit: Audit) -> Model:
     manifest = Manifest(
         holds_training_rows=holds_rows,
         threshold=shipped_threshold,
-        grades=grades,
+        grades=grade_edges(sigmoid(usual)),
         summary=summary,
         plan=plan,
         blend=blend,
+        baseline=baseline,
+        reference=reference_of(outcome, plan, usual, features),
+        scorecard=card,
     )
-    model = Model(manifest, documents(Report("Risk model report", summary, tables)))
+    model = Model(Contents(manifest, documents(Report("Risk model report", summary, tables))))
     model.training_cases = diagnostics.case_table(outcome, held_out)
     return model
 
 
-def _to_rate(y: np.ndarray, weight: np.ndarray, rate: float | None, is_costed: float | None) -> np.ndarray:
-    """Costs must be counted in the population that the stated base rate describes."""
-    if not rate or not is_costed:
-        return np.ones(len(y))
-    seen = np.average(y, weights=weight)
-    return np.where(y, rate / seen, (1 - rate) / (1 - seen))
+def _latest_line(outcome: Outcome, held_out: np.ndarray) -> tuple[float, float]:
+    """Forward folds calibrate on small, old models. Once measured, the hold-out corrects that for a refitted model."""
+    if outcome.refitted is None or outcome.split.scheme != "forward" or not len(held_out):
+        return 1.0, 0.0
+    latest = outcome.tournament.problem.outcomes[outcome.split.holdout]
+    slope, intercept = calibrate(held_out, latest)
+    trust = (bads := min(latest.y.sum(), (1 - latest.y).sum())) / (bads + _EVEN_AT_BADS)
+    return float(1 + trust * (slope - 1)), float(trust * intercept)
+
+
+def _shipped_threshold(outcome: Outcome, threshold: float, usual: np.ndarray, slope: float, intercept: float) -> float:
+    """The folds' threshold, on the shipped model's scale."""
+    spec = outcome.sample.database.spec
+    if spec.decision.approval_rate and not np.ptp(outcome.sample.weight):
+        return float(sigmoid(np.quantile(usual, spec.decision.approval_rate)))
+    if spec.decision.loss_per_bad:  # A probability at which approving breaks even, whatever the base rate.
+        return threshold
+    return float(sigmoid(slope * logit(threshold) + intercept))
 
 
 def _cohorts(cutoffs: pl.Series) -> pl.Series:
@@ -139,7 +160,7 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
         "scheme": parts.scheme,
         "folds": len(parts.folds),
         "metric": problem.spec.model.metric,
-        "shipped": "refitted on all cases after it was measured"
+        "shipped": "refitted on all cases, the hold-out's too, after it was measured"
         if was_refitted
         else "the very model that was measured",
         "proposed": len(problem.candidates),

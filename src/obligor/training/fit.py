@@ -14,12 +14,14 @@ from obligor.execution.budget import Budget
 from obligor.execution.progress import notice, step
 from obligor.features.kernels import compiling
 from obligor.features.statistics import load_everything
-from obligor.model.scorer import Model, check_destination
+from obligor.model.folder import check_destination
+from obligor.model.scorer import Model
 from obligor.search.assembly import Refit, from_folds
 from obligor.search.portfolio import Shape, portfolio
 from obligor.search.tournament import Tournament
 from obligor.spec import SpecLike, load_spec
 from obligor.spec.duration import parse_seconds
+from obligor.spec.settings import Modelling
 from obligor.training.evaluation import ModelLike, as_model, reported_columns
 from obligor.training.finishing import finish
 from obligor.training.outcome import Outcome, Work
@@ -79,9 +81,7 @@ def fit(
     findings.raise_if_stopped()
     problem, proposal = make_problem(sample, people, parts, sizing, seed, earlier)
 
-    tournament = Tournament(
-        problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model.refit), sizing.reserve
-    )
+    tournament = Tournament(problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model), sizing.reserve)
     tournament.prepare()
     rows, features = min(len(tournament.folds[0].train), problem.most_rows), len(tournament.prepared[0].ranked)
     bads = min(sizing.bads * len(tournament.folds[0].train) // len(sample.y), rows // 3)
@@ -107,10 +107,14 @@ def _compile() -> float:
     return time.perf_counter() - began if compiling.seconds > before else 0.0
 
 
-def _refits(parts: Split, cases: int, refit: bool | str) -> list[np.ndarray]:
-    """Forward folds never train on the latest cases, so their average would understate the model on the hold-out."""
-    is_measured_anew = parts.scheme == "forward" and len(parts.holdout) and refit != "folds"
-    return [*([parts.development] if is_measured_anew else []), *([np.arange(cases)] if refit is True else [])]
+def _refits(parts: Split, cases: int, rules: Modelling) -> list[np.ndarray]:
+    """The average of the folds' models is what is measured, except where it would not do.
+
+    Forward folds never train on the latest cases, and a scorecard that ships as measured must be one card.
+    """
+    is_understated = parts.scheme == "forward" and len(parts.holdout) and rules.refit != "folds"
+    is_measured_anew = is_understated or (rules.learners == ["scorecard"] and not rules.refit)
+    return [*([parts.development] if is_measured_anew else []), *([np.arange(cases)] if rules.refit is True else [])]
 
 
 def _refit(outcome: Outcome, refit: bool | str, copies: int | None) -> Outcome:
@@ -133,6 +137,7 @@ def _refit(outcome: Outcome, refit: bool | str, copies: int | None) -> Outcome:
         measured=again.blend(0) if last or refit is False else outcome.measured,
         refitted=again.blend(last) if refit is True else None,
         work=Work(outcome.work.candidates, again.copies),
+        refitted_log_odds=again.training_log_odds() if refit is True and again.is_whole else None,
         dropped=again.prepared[last].dropped,
         is_cut_short=not again.is_whole,
     )

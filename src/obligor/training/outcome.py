@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from obligor.cases.sample import Sample
+from obligor.features.engine import Matrix
 from obligor.features.proposal import Proposal
 from obligor.model.blend import Blend
 from obligor.search.blending import Weights
 from obligor.search.tournament import Tournament
 from obligor.validation.folds import Split
+
+_SOME_CASES = 1500
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Outcome:
     work: Work
     planned_seconds: float
     refitted: Blend | None = None
+    refitted_log_odds: np.ndarray | None = None
     dropped: dict[str, str] | None = None
     is_cut_short: bool = False
 
@@ -59,3 +63,8 @@ class Outcome:
     def score(self, blend: Blend, cases: np.ndarray) -> np.ndarray:
         store = self.tournament.problem.store
         return blend.log_odds(store.matrix(blend.inputs, cases)) if len(cases) else np.empty(0)
+
+    def some_cases(self, features: list[str]) -> Matrix:
+        """A fixed sample that is large enough for averages."""
+        cases = np.random.default_rng(0).permutation(len(self.sample.y))[:_SOME_CASES]
+        return self.tournament.problem.store.matrix(features, cases)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import date
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -9,9 +10,9 @@ from obligor.cases.entities import codes_of, duplicates, entities, together
 from obligor.cases.labels import moment_of
 from obligor.cases.sample import Sample
 from obligor.encoders.declared import declared_encoders
-from obligor.encoders.proposed import unasked_encoders
 from obligor.encoders.groups import WithinGroup
-from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.encoders.proposed import unasked_encoders
+from obligor.errors import DataError, SpecError, did_you_mean, needs_extra
 from obligor.execution.progress import step
 from obligor.features.clock import length
 from obligor.features.declared import find_features
@@ -44,6 +45,12 @@ def check_choices(spec: Spec) -> None:
         problems.append("model.learners: name at least one")
     elif spec.model.monotone and learners and not any(learner.can_be_monotone for learner in learners):
         problems.append("model.monotone: none of the chosen learners can keep a constraint; add lightgbm")
+    if "scorecard" in (spec.model.learners or []) and not find_spec("optbinning"):
+        problems.append(needs_extra("the scorecard learner", "scorecard"))
+    if spec.model.learners == ["scorecard"] and spec.model.refit == "folds":
+        problems.append(
+            "model.refit: a scorecard is one table, so it cannot be an average of the folds'; use true or false"
+        )
     if problems:
         raise SpecError(*problems)
     chosen_families(spec)
@@ -133,7 +140,9 @@ def make_problem(
         encoders=encoders,
         unasked=[
             (encoder, inputs)
-            for encoder, inputs in unasked_encoders(proposal, chosen_families(spec), is_forward=parts.scheme == "forward")
+            for encoder, inputs in unasked_encoders(
+                proposal, chosen_families(spec), is_forward=parts.scheme == "forward"
+            )
             if all(node.name in store.nodes and node not in constrained for node in inputs)
         ],
         monotone={node.name: way for node, way in constrained.items()},
@@ -162,5 +171,5 @@ def _same_features(earlier: Model, sample: Sample) -> list[Node]:
     # The columns that only an encoder reads (a group, a row model's rows) are not features in their own right.
     used = {name for bag in earlier.blend.bags for name in bag.plain}
     encoders = [encoder for bag in earlier.blend.bags for encoder in bag.encoders]
-    used |= {name for e in encoders if len(e.inputs) == 1 or e.type == "same_applicant" for name in e.inputs}
+    used |= {name for e in encoders if e.stands_for or e.type == "same_applicant" for name in e.inputs}
     return [node for node in earlier.plan.features if node.name in used]
