@@ -2,8 +2,8 @@
 
     python benchmarks/family_value.py TASKS [TASK ...]
 
-A default family is switched off and any other is switched on, one at a time, with two learners and fixed work.
-A gain is the AUROC with the family less that without; its time is the same ratio for the seconds of all fits.
+Each family is added alone to `columns` and `aggregates`, with two learners and fixed work. A gain is the change in
+out-of-fold AUROC; the cost is the ratio of the fits' processor time with the family and without.
 """
 
 import argparse
@@ -15,14 +15,16 @@ from pathlib import Path
 import obligor
 from obligor.features.families import FAMILIES
 
+BASE = ["columns", "aggregates"]
 
-def folds_auroc(task, features):
+
+def folds_auroc(task, families):
     spec = tomllib.loads((task / "spec.toml").read_text())
-    spec |= {"features": features, "validation": {"holdout": 0}, "model": {"refit": False}}
-    started = time.perf_counter()
+    spec |= {"features": {"families": families}, "validation": {"holdout": 0}, "model": {"refit": False}}
+    started = time.process_time()
     with contextlib.chdir(task):
         model = obligor.fit(spec, budget="30s", work=2)
-    return model.summary["headline"]["auroc"], time.perf_counter() - started
+    return model.summary["headline"]["auroc"], time.process_time() - started
 
 
 def main():
@@ -32,25 +34,19 @@ def main():
     args = parser.parse_args()
     tasks = [args.folder / name for name in args.names] or sorted(p.parent for p in args.folder.glob("*/spec.toml"))
     has_tables = {task: "[tables." in (task / "spec.toml").read_text() for task in tasks}
-    folds_auroc(tasks[0], {})  # So that imports are not timed.
-    usual = {task: folds_auroc(task, {}) for task in tasks}
-    print("| Family | Default |", " | ".join(task.name for task in tasks), "| Mean | Time |")
-    print("|---|---|" + "---:|" * (len(tasks) + 2))
-    print("| (AUROC of the defaults) | |", " | ".join(f"{usual[task][0]:.4f}" for task in tasks), "| | |")
-    for name, family in list(FAMILIES.items())[1:]:
-        gains, seconds = {}, [0.0, 0.0]
-        for task in tasks:
-            if has_tables[task] or family.for_cases or not family.for_history:
-                other = folds_auroc(task, {"without" if family.is_default else "add": [name]})
-                on, off = (usual[task], other) if family.is_default else (other, usual[task])
-                gains[task], seconds = on[0] - off[0], [seconds[0] + on[1], seconds[1] + off[1]]
-        cells = " | ".join(f"{gains[task]:+.4f}" if gains.get(task) else "" for task in tasks)
-        mean = sum(gains.values()) / len(tasks)
-        print(
-            f"| `{name}` | {'on' if family.is_default else 'off'} | {cells} | {mean:+.4f} | "
-            f"{seconds[0] / seconds[1]:.2f}x |",
-            flush=True,
-        )
+    folds_auroc(tasks[0], BASE)  # So that imports are not timed.
+    base = {task: folds_auroc(task, BASE) for task in tasks}
+    print("| Family |", " | ".join(task.name for task in tasks), "| Mean | Cost |")
+    print("|---|" + "---:|" * (len(tasks) + 2))
+    print("| `columns` and `aggregates` |", " | ".join(f"{base[task][0]:.4f}" for task in tasks), "| | |")
+    for name, family in FAMILIES.items():
+        if name not in BASE:
+            apt = [task for task in tasks if has_tables[task] or family.for_cases or not family.for_history]
+            added = base | {task: folds_auroc(task, [*BASE, name]) for task in apt}
+            gains = [added[task][0] - base[task][0] for task in tasks]
+            cells = " | ".join(f"{gain:+.4f}" if gain else "" for gain in gains)
+            cost = sum(run[1] for run in added.values()) / sum(run[1] for run in base.values())
+            print(f"| `{name}` | {cells} | {sum(gains) / len(gains):+.4f} | {cost:.2f}x |", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ class Clock:
     def __init__(self, cutoffs: pl.Series | None, cases: int) -> None:
         self.cutoffs = cutoffs
         self.moment, firsts = numbered(np.zeros(cases, np.int64) if cutoffs is None else micros(cutoffs))
-        self._distinct = pl.Series(np.zeros(len(firsts), np.int64)) if cutoffs is None else cutoffs.gather(firsts)
+        self._distinct = pl.Series(np.zeros(len(firsts), np.int64)) if cutoffs is None else cutoffs[firsts]
         self.now = micros(self._distinct)
         self._is_zoned = zone_of(self._distinct) is not None
         self._known: dict[tuple[object, ...], np.ndarray] = {}

@@ -31,7 +31,8 @@ def _integers(left: pl.Series, right: pl.Series) -> tuple[np.ndarray, np.ndarray
         left, right = (
             side.cast(known, strict=False).to_physical().cast(pl.Int64).fill_null(-1) for side in (left, right)
         )
-    return left.cast(pl.Int64).fill_null(0).to_numpy(), right.cast(pl.Int64).fill_null(0).to_numpy()
+    ours, theirs = ((side.fill_null(0) if side.has_nulls() else side).to_numpy() for side in (left, right))
+    return ours, theirs
 
 
 def match(

@@ -120,7 +120,7 @@ class Reader:
             values = evaluate(table.derive[name], self._inputs(table.derive[name], rows), len(rows))
             values = values.set(at < 0, None) if rows.has_absent else values
         else:
-            values = table.columns[name].gather(at.set(at < 0, None) if rows.has_absent else at)
+            values = table.columns[name].gather(at.set(at < 0, None)) if rows.has_absent else table.columns[name][at]
         is_masked = declared.kind == "date" and self.view.clock.cutoffs is not None
         if not is_masked or name == time_column(block) or matches(name, block.scheduled):  # type: ignore[arg-type]
             return values

@@ -36,9 +36,14 @@ class Curves:
         return cls(knots, heights, np.zeros(x.shape[1]))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        out = np.empty(x.shape, order="F")
-        for at in range(x.shape[1]):
-            out[:, at] = np.interp(x[:, at], self.knots[at], self.heights[at])
+        if len(x) <= 4:  # One request: a call for each column would take longer than the sums.
+            low = (x[:, :, None] >= self.knots[:, 1:-1]).sum(axis=2) + np.arange(0, self.knots.size, _KNOTS)
+            (start, end), (bottom, top) = (each.take([low, low + 1]) for each in (self.knots, self.heights))
+            out = bottom + (top - bottom) * ((x - start) / np.where(end > start, end - start, 1)).clip(0, 1)
+        else:
+            out = np.empty(x.shape, order="F")
+            for at in range(x.shape[1]):
+                out[:, at] = np.interp(x[:, at], self.knots[at], self.heights[at])
         return np.where(np.isnan(x), self.missing, out)
 
 

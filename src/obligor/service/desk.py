@@ -33,6 +33,10 @@ class Desk:
         self.columns = {
             name: source_columns(plan.spec, plan.types, name, needed)[0] for name, needed in plan.needed.items()
         }
+        self._numbers = {
+            name: {c for c, column in table.columns.items() if column.kind == "number"}
+            for name, table in plan.types.tables.items()
+        }
         self.table_names = [*plan.spec.tables, *(part for block in plan.spec.blocks.values() for part in block.append)]
         sources = plan.sources(settings.tables, settings.allow_stale) | (
             {CASES: settings.cases} if settings.cases else {}
@@ -114,7 +118,7 @@ class Desk:
     def _frame(self, place: str, name: str, rows: list[dict[str, Any]]) -> pl.DataFrame:
         block = self.plan.spec.blocks.get(name)
         if block and not block.stack and not block.append:
-            return to_frame(place, rows, self.columns[name])
+            return to_frame(place, rows, self.columns[name], self._numbers[name])
         # A table that is reshaped has other columns in its source than the model reads.
         reshaped = [
             part.rename

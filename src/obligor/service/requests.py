@@ -1,5 +1,6 @@
 """From a request's bytes to raw frames, refusing what is malformed or past a limit."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +70,7 @@ def _at(place: str, number: int) -> str:
     return place if place in ("case", "id") else f"{place}[{number}]"
 
 
-def to_frame(place: str, rows: list[Row], columns: list[str]) -> pl.DataFrame:
+def to_frame(place: str, rows: list[Row], columns: list[str], numbers: Container[str] = ()) -> pl.DataFrame:
     """Every row must name every column, so that a forgotten field never passes for a missing value."""
     series = []
     for name in columns:
@@ -77,7 +78,7 @@ def to_frame(place: str, rows: list[Row], columns: list[str]) -> pl.DataFrame:
             values = [row[name] for row in rows]
         except KeyError:
             values = [_respelled(place, number, row, name) for number, row in enumerate(rows)]
-        series.append(_series(place, name, values))
+        series.append(_series(place, name, values, is_number=name in numbers))
     return pl.DataFrame(series or {"": [None] * len(rows)})
 
 
@@ -88,11 +89,11 @@ def _respelled(place: str, number: int, row: Row, name: str) -> Any:
     raise Refusal(422, f"{_at(place, number)}.{name}: the model needs this field; give null if it is unknown")
 
 
-def _series(place: str, name: str, values: list[Any]) -> pl.Series:
+def _series(place: str, name: str, values: list[Any], *, is_number: bool) -> pl.Series:
     kinds = set(map(type, values)) - {type(None)}
     is_exact = int not in kinds or all(abs(value) <= 2**53 for value in values if type(value) is int)
     if kinds <= {int, float} and is_exact:
-        return pl.Series(name, values, pl.Float64, strict=False)
+        return pl.Series(name, values, pl.Float64 if is_number or float in kinds else pl.Int64, strict=False)
     if kinds == {bool}:
         return pl.Series(name, values, pl.Boolean)
     texts = [value if value is None or type(value) is str else str(value).removesuffix(".0") for value in values]

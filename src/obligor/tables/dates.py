@@ -1,12 +1,13 @@
 """Dates and times as people spell them, and their zones."""
 
 import re
+from contextlib import suppress
 from typing import Literal
 
 import polars as pl
 
 from obligor.errors import DataError
-from obligor.tables.text import refuse_unread, without_blanks
+from obligor.tables.text import as_text, refuse_unread, without_blanks
 
 Precision = Literal["instant", "day", "month"]
 
@@ -63,7 +64,7 @@ def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing:
     """Read a column as datetimes, zoned only if it carries a zone. A declared `spelling` is tried first."""
     if column.dtype.is_temporal() and column.dtype != pl.Time and column.dtype != pl.Duration:
         return column.dt.cast_time_unit("us") if column.dtype == pl.Datetime else column.cast(pl.Datetime("us"))
-    if column.dtype == pl.String and spelling is None and (times := _plain_iso(column)) is not None:
+    if (times := _all_alike(as_text(column), spelling)) is not None:
         return times
     distinct = column.unique()
     if len(distinct) < len(column) / 2:
@@ -75,11 +76,22 @@ def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing:
     return _parse_text(without_blanks(column, missing), where, spelling)
 
 
-def _plain_iso(text: pl.Series) -> pl.Series | None:
-    """The quick way, for a column that is wholly in one ISO spelling."""
-    if match := re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(\.\d+)?)?", str(text.first(ignore_nulls=True))):
-        times = _strptime(text, f"%Y-%m-%d{match[1]}%H:%M:%S%.f" if match[1] else "%Y-%m-%d")
-        if times.null_count() == text.null_count() and times.min().year >= 1000:  # type: ignore[union-attr]
+def _all_alike(text: pl.Series, spelling: str | None) -> pl.Series | None:
+    """The quick way, for a column that is wholly in the declared spelling or in one ISO spelling."""
+    first = str(text[0] if len(text) and text[0] else text.drop_nulls().first())
+    if match := re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(\.\d+)?)?", first):
+        spelling = (
+            spelling
+            if spelling and "%Y-%d" in spelling
+            else f"%Y-%m-%d{match[1]}%H:%M:%S%.f"
+            if match[1]
+            else "%Y-%m-%d"
+        )
+    elif spelling is None or (spelling == "%y%m%d" and text.str.len_bytes().min() != 6):
+        return None
+    with suppress(pl.exceptions.PolarsError):
+        times = _strptime(text, spelling)
+        if times.null_count() == text.null_count() and times.count() and times.min().year >= 1000:  # type: ignore[union-attr]
             return times
     return None
 

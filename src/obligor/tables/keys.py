@@ -1,5 +1,6 @@
 """Keys that match across integer, float and text spellings, without losing digits or merging ids."""
 
+import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
@@ -10,7 +11,7 @@ _PADDING = r"^0+(\d+)$"
 
 def integers_if_exact(text: pl.Series) -> pl.Series:
     """Text as integers if that loses nothing, not even a leading zero."""
-    for part in (text.head(100), text):
+    for part in (text.head(100), text) if len(text) > 100 else (text,):
         integers = part.cast(pl.Int64, strict=False)
         if not integers.cast(pl.String).equals(part):
             return text
@@ -22,12 +23,13 @@ def parse_key(column: pl.Series, where: str) -> pl.Series:
     if column.dtype.is_integer() and column.dtype not in (pl.UInt64, pl.Int128):
         return column.cast(pl.Int64)
     if column.dtype.is_float():
-        column = column.fill_nan(None)
-        exact_below = 2**24 if column.dtype == pl.Float32 else 2**53
-        if len(rows := (column.abs() > exact_below).arg_true()):
-            raise _lost_digits(where, column, rows[0])
-        if (column % 1 == 0).all():
-            return column.cast(pl.Int64)
+        values = column.to_numpy()
+        if (is_long := np.abs(values) > (2**24 if column.dtype == pl.Float32 else 2**53)).any():
+            raise _lost_digits(where, column, int(is_long.argmax()))
+        if not (values != np.floor(values))[~np.isnan(values)].any():
+            return column.cast(pl.Int64, strict=False)
+    elif (key := integers_if_exact(as_text(column))).dtype == pl.Int64:
+        return key
     text = as_text(column).str.strip_chars().str.replace(r"^(-?\d+)[.,]0+$", "$1")
     if (key := integers_if_exact(text)).dtype == pl.Int64:
         return key
@@ -55,7 +57,7 @@ def zeros_matter(key: pl.Series) -> bool:
 def comparable(left: pl.Series, right: pl.Series, *, keep_zeros: bool = False) -> tuple[pl.Series, pl.Series]:
     """Two key columns in one type. "007" meets 7, as after a spreadsheet, unless a column holds both."""
     if left.dtype == right.dtype != pl.String:
-        return left.to_physical(), right.to_physical()
+        return left.cast(pl.Int64), right.cast(pl.Int64)
     sides = as_text(left), as_text(right)
     if keep_zeros or zeros_matter(left) or zeros_matter(right):
         return sides

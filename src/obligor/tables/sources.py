@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class Raw:
     separator: str | None = None
 
 
+@lru_cache(20_000)
 def fold(name: str) -> str:
     """A header without the differences that retyping it makes: letter case, spaces and underscores."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())

@@ -7,14 +7,14 @@ import polars as pl
 
 from obligor.tables.expressions import literals
 from obligor.tables.schema import TableSchema
-from obligor.tables.text import as_text
+from obligor.tables.text import FEW, as_text
 
 NO_TIME = np.iinfo(np.int64).max  # An unknown time is never before any cutoff.
 
 
 def micros(times: pl.Series) -> np.ndarray:
     """Datetimes as microseconds since 1970."""
-    physical = times.to_physical()
+    physical = times.cast(pl.Int64)
     return (physical.fill_null(NO_TIME) if physical.has_nulls() else physical).to_numpy()
 
 
@@ -27,7 +27,7 @@ def floats(numbers: pl.Series) -> np.ndarray:
 
 def codes_in(text: pl.Series, levels: list[str]) -> np.ndarray:
     """Each label's position among the levels, as floats with NaN for missing."""
-    if len(text) < 500:  # A query costs more than this loop.
+    if len(text) < FEW:
         position = {level: at for at, level in enumerate(levels)}
         return np.array([position.get(value, np.nan) for value in text.to_list()], dtype=float)
     return text.cast(pl.Enum(levels), strict=False).to_physical().cast(pl.Float64).to_numpy()
@@ -54,7 +54,7 @@ class Table:
         """A column as positions in the sorted list of its labels, and that list."""
         if name not in self._coded:
             text = as_text(self.columns[name])
-            distinct = set(text.to_list() if len(text) < 500 else text.unique().to_list())
+            distinct = set(text.to_list() if len(text) < FEW else text.unique().to_list())
             if self.schema.columns[name].is_per_case:
                 distinct.update(literals(self.derive[name]))
             levels = sorted(distinct - {None})
@@ -62,6 +62,6 @@ class Table:
         return self._coded[name]
 
     def take(self, rows: np.ndarray) -> "Table":
-        columns = {name: column.gather(rows) for name, column in self.columns.items()}
-        uncleaned = {name: column.gather(rows) for name, column in self.uncleaned.items()}
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        uncleaned = {name: column[rows] for name, column in self.uncleaned.items()}
         return Table(self.name, self.schema, columns, len(rows), self.derive, uncleaned)

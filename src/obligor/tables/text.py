@@ -1,6 +1,8 @@
 """Text cells: what counts as blank, and the one spelling of a label."""
 
+import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import polars as pl
 
@@ -11,28 +13,39 @@ BLANKS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "--
 BLANKS += ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "n.a.", "<na>", "(blank)"]
 BLANK_LABELS = ["", "\\n", "null", "nan", "#n/a", "n/a", "<na>"]
 TRUE, FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
+_WHOLE = re.compile(r"^(-?\d+)\.0+$")
+FEW = 500  # For fewer values than this, a Python loop is quicker than a Polars query.
 
 
 def as_text(column: pl.Series) -> pl.Series:
     """A column as text, with whole floats spelled as integers."""
     if column.dtype.is_float():
+        if len(column) < FEW and all(
+            value is None or (abs(value) < 1e15 and value % 1 == 0) for value in column.to_list()
+        ):
+            return column.cast(pl.Int64).cast(pl.String)
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column if column.dtype == pl.String else column.cast(pl.String)
 
 
-def label(value: object) -> str:
+@lru_cache(1024, typed=True)
+def label(value: bool | int | float | str) -> str:
     """One declared value, spelled as `labels` would spell it."""
-    return labels(as_text(pl.Series([value]))).item() or ""
+    return _label(str(value)) or ""
+
+
+def _label(text: str) -> str | None:
+    """Labels compare without regard to letter case, stray spaces, or a `.0` that a float left behind."""
+    clean = text.strip().lower()
+    clean = _WHOLE.sub(r"\1", clean) if clean.endswith("0") else clean
+    return None if clean in BLANK_LABELS else clean
 
 
 def labels(text: pl.Series, missing: Iterable[str] = ()) -> pl.Series:
-    return text.to_frame("text").select(label_expr(pl.col("text"), missing).alias(text.name)).to_series()
-
-
-def label_expr(text: pl.Expr, missing: Iterable[str] = ()) -> pl.Expr:
-    """Labels compare without regard to letter case, stray spaces, or a `.0` that a float left behind."""
-    clean = text.str.strip_chars().str.to_lowercase().str.replace(r"^(-?\d+)\.0+$", "$1")
-    return clean.replace([*BLANK_LABELS, *set(missing).difference(BLANK_LABELS)], None)
+    distinct = text if len(text) < FEW else text.unique()
+    unknown, cleaned = set(missing), (None if value is None else _label(value) for value in distinct.to_list())
+    spelled = pl.Series(text.name, [None if value in unknown else value for value in cleaned], pl.String)
+    return spelled if distinct is text else text if spelled.equals(distinct) else text.replace_strict(distinct, spelled)
 
 
 def without_blanks(column: pl.Series, missing: Iterable[str] = ()) -> pl.Series:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import polars as pl
@@ -14,19 +14,26 @@ from obligor.tables.keys import parse_key
 from obligor.tables.numbers import decimal_mark, first_number, holds_one_unit, parse_numbers, share_numeric
 from obligor.tables.schema import Column
 from obligor.tables.sources import Raw, fold
-from obligor.tables.text import FALSE, TRUE, as_text, label, labels, refuse_unread, without_blanks
+from obligor.tables.text import FALSE, FEW, TRUE, as_text, label, labels, refuse_unread, without_blanks
 
 Setting = TypeVar("Setting")
 _SAMPLE = 2000
 _NEARLY_ALL = 0.9  # A column this numeric holds numbers, and its odd cells are mistakes to report.
 
 
+@lru_cache(20_000)
+def _fits(name: str, pattern: str) -> bool:
+    return fnmatchcase(fold(name), fold(pattern).replace("[", "[[]"))
+
+
 def matches(name: str, patterns: Collection[str]) -> bool:
     """Whether a name is listed, exactly or by a pattern in which `*` stands for any text."""
-    return any(fnmatchcase(fold(name), fold(pattern).replace("[", "[[]")) for pattern in patterns)
+    return any(_fits(name, pattern) for pattern in patterns)
 
 
 def setting_for(name: str, settings: Mapping[str, Setting]) -> Setting | None:
+    if not settings:
+        return None
     return settings.get(name, next((value for pattern, value in settings.items() if matches(name, [pattern])), None))
 
 
@@ -41,7 +48,7 @@ class Typist:
         return f"table {self.table!r}, column {name!r}"
 
     def missing(self, name: str) -> list[str]:
-        return [value for pattern, values in self._missing.items() if matches(name, [pattern]) for value in values]
+        return [value for pattern, values in self._missing.items() if _fits(name, pattern) for value in values]
 
     @cached_property
     def _decimal(self) -> str | None:
@@ -89,6 +96,8 @@ class Typist:
     def read(self, column: pl.Series, declared: Column) -> pl.Series:
         """The column in its frozen type. Numbers still hold their sentinels, and dates their own zone."""
         name = column.name
+        if declared.kind == "number" and column.dtype == pl.Float64 and not self.block.ordered:
+            return column
         if declared.kind == "key":
             return parse_key(column, self.where(name))
         if declared.kind == "date":
@@ -129,8 +138,8 @@ class Typist:
         """Apply the block's sentinels, range, rounding and fill to a column of numbers."""
         name, block = numbers.name, self.block
         for value in self.sentinels(name):
-            if (found := numbers == value).any():
-                numbers = numbers.set(found.fill_null(False), None)
+            if value in numbers.to_list() if len(numbers) < FEW else (numbers == value).any():
+                numbers = numbers.set((numbers == value).fill_null(False), None)
         if valid := setting_for(name, block.ranges):
             numbers = numbers.set(~numbers.is_between(*valid).fill_null(True), None)
         if step := setting_for(name, block.round):
