@@ -1,7 +1,7 @@
 """Earlier outcomes of the same applicant, where only identical details show that two accounts are one person's."""
 
 import hashlib
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -14,6 +14,9 @@ _PRIOR_CASES = 3
 class SameApplicant(Encoder):
     """The inputs are the details. A training case sees only the outcomes whose horizon had closed by its cutoff."""
 
+    reads_target: ClassVar[bool] = True
+    holds_training_rows: ClassVar[bool] = True
+
     type: Literal["same_applicant"] = "same_applicant"
     table: str
     lifts: dict[str, float] = {}
@@ -24,14 +27,6 @@ class SameApplicant(Encoder):
         return {
             f"{self.table}.same_details.outcomes": f"Bad rate of earlier cases with the very same {self.table} details"
         }
-
-    @property
-    def reads_target(self) -> bool:
-        return True
-
-    @property
-    def holds_training_rows(self) -> bool:
-        return True
 
     def _applicants(self, matrix: Matrix) -> tuple[np.ndarray, list[str]]:
         groups, keys = group_keys(matrix, self.inputs)

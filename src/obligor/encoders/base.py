@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -30,6 +30,9 @@ class Lesson:
 class Encoder(BaseModel):
     """Its fields hold first what to learn, and after `fit` also what was learned."""
 
+    reads_target: ClassVar[bool] = False
+    holds_training_rows: ClassVar[bool] = False
+
     inputs: list[str]
     """Feature names, the main one first."""
 
@@ -42,14 +45,6 @@ class Encoder(BaseModel):
     def stands_for(self) -> str | None:
         """The one feature of which its outputs are only another form, if there is one."""
         return self.inputs[0] if len(self.inputs) == 1 else None
-
-    @property
-    def reads_target(self) -> bool:
-        return False
-
-    @property
-    def holds_training_rows(self) -> bool:
-        return False
 
     def fit(self, lesson: Lesson) -> Self:
         return self

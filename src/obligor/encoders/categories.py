@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from functools import lru_cache
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class OneHot(Encoder):
 class Response(Encoder):
     """Each value's bad rate against the overall one, shrunk by how little the values really differ."""
 
+    reads_target: ClassVar[bool] = True
+
     type: Literal["response"] = "response"
     lifts: dict[str, float] = {}
     prior_cases: float | None = None
@@ -49,10 +51,6 @@ class Response(Encoder):
     @property
     def outputs(self) -> dict[str, str]:
         return {f"{' & '.join(self.inputs)}.response": "{}: bad rate of its value"}
-
-    @property
-    def reads_target(self) -> bool:
-        return True
 
     def fit(self, lesson: Lesson) -> Self:
         groups, keys = group_keys(lesson.matrix, self.inputs)
@@ -73,16 +71,14 @@ class Response(Encoder):
 class Words(Encoder):
     """Free text as the summed evidence of its words, each word's bad rate shrunk toward the overall one."""
 
+    reads_target: ClassVar[bool] = True
+
     type: Literal["words"] = "words"
     lifts: dict[str, float] = {}
 
     @property
     def outputs(self) -> dict[str, str]:
         return {f"{self.inputs[0]}.words": "{}: bad rate of its words"}
-
-    @property
-    def reads_target(self) -> bool:
-        return True
 
     def fit(self, lesson: Lesson) -> Self:
         groups, texts = group_keys(lesson.matrix, self.inputs)

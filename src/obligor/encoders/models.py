@@ -2,7 +2,7 @@
 
 import warnings
 from functools import lru_cache
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from safetensors import numpy as safetensors
@@ -49,6 +49,9 @@ def _neighbourhood(saved: Attachment) -> tuple[Curves, Any, np.ndarray]:
 class Neighbours(Encoder):
     """The bad rate of the nearest training cases, by rank-normalised inputs, against the overall one."""
 
+    reads_target: ClassVar[bool] = True
+    holds_training_rows: ClassVar[bool] = True
+
     type: Literal["neighbours"] = "neighbours"
     k: int = 100
     cases: Attachment | None = None
@@ -60,14 +63,6 @@ class Neighbours(Encoder):
                 f"{{}} and others: bad rate of the {self.k} most similar cases"
             )
         }
-
-    @property
-    def reads_target(self) -> bool:
-        return True
-
-    @property
-    def holds_training_rows(self) -> bool:
-        return True
 
     def fit(self, lesson: Lesson) -> Self:
         step = 1 + len(lesson.y) // _MOST_ROWS
@@ -115,6 +110,8 @@ class RowModel(Encoder):
     The inputs are the rows' columns, latest row first; each row's last column is its age.
     """
 
+    reads_target: ClassVar[bool] = True
+
     type: Literal["row_model"] = "row_model"
     table: str
     width: int
@@ -127,10 +124,6 @@ class RowModel(Encoder):
             f"{self.table}.row_score.{stat}": f"{said.title()} risk of the single rows of {self.table}"
             for stat, said in words.items()
         }
-
-    @property
-    def reads_target(self) -> bool:
-        return True
 
     def _rows(self, matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
         """The rows that exist, and where they stand by position and case."""

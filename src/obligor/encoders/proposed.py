@@ -16,8 +16,9 @@ _MOST_DETAILS = 30
 
 def unasked_encoders(proposal: Proposal, families: list[str], *, is_forward: bool) -> Iterator[Planned]:
     cases = proposal.cases
-    if "text" in families:
-        yield from ((Words(inputs=[column.field.name]), [column.field]) for column in cases.labels if column.is_text)
+    for column in cases.labels:
+        if "text" in families and column.is_text:
+            yield Words(inputs=[column.field.name]), [column.field]
     if "same_applicant" in families and is_forward and cases.engine.database.spec.cases.horizon:
         steady = [
             c for c in [*cases.numbers, *cases.labels] if c.field.holds != "date" and c.field in proposal.family_of

@@ -227,8 +227,12 @@ FAMILIES = {
         "Counts, sums, means, extremes, first and last by window; category shares", for_history=aggregates
     ),
     "recent_rows": Family("Means and maxima of the last and first few rows", for_history=recent_rows),
-    "latest_rows": Family("The second and third latest rows as plain columns", for_history=latest_rows),
-    "distribution": Family("Median, tails, skew, range, and distinct values per row", for_history=distribution),
+    "latest_rows": Family(
+        "The second and third latest rows as plain columns", is_default=False, for_history=latest_rows
+    ),
+    "distribution": Family(
+        "Median, tails, skew, range, and distinct values per row", is_default=False, for_history=distribution
+    ),
     "trends": Family("EWMA, slope, momentum, projection and last change per day", for_history=trends),
     "recency": Family("Share non-zero, and time since the last non-zero or missing value", for_history=recency),
     "gaps": Family("Gaps between events, counts a week, and how overdue the next event is", for_history=gaps),

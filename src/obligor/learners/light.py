@@ -51,7 +51,7 @@ class LightBooster:
         best, least = 0, np.inf
         for done in range(1, rounds + 1):
             is_finished = booster.update()
-            if not valid or (done % 3 == 0 and least > (loss := booster.eval_valid()[0][2])):
+            if not valid or (done % 3 == 0 and least - 1e-6 > (loss := booster.eval_valid()[0][2])):
                 best, least = done, loss if valid else least
             if is_finished or done - best > task.patience or task.is_late():
                 break

@@ -31,7 +31,7 @@ class Task:
     is_late: Callable[[], bool] = lambda: False
     """Once this is true, the learner returns what it has."""
 
-    def rounds(self, most: int = 5000) -> int:
+    def rounds(self, most: int = 2500) -> int:
         return max(1, round(self.size)) if self.size else most
 
     @property

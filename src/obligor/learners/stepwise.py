@@ -16,7 +16,7 @@ _MOST_INFLATION = 5.0
 
 class Stepwise:
     def __init__(self, weights: np.ndarray) -> None:
-        self.weights, self.size = weights, float(max(np.count_nonzero(weights[:-1]), 1))
+        self.weights, self.size = weights, max(float(np.count_nonzero(weights[:-1])), 1.0)
 
     @classmethod
     def fit(cls, task: Task) -> Self:

@@ -34,7 +34,7 @@ class XGBooster:
         evals = []
         if valid := task.valid:
             evals = [(xgboost.QuantileDMatrix(valid.x, valid.y, weight=valid.weight, ref=train, **options), "valid")]
-            callbacks.insert(0, xgboost.callback.EarlyStopping(rounds=task.patience, save_best=True))
+            callbacks.insert(0, xgboost.callback.EarlyStopping(rounds=task.patience, save_best=True, min_delta=1e-6))
         return cls(xgboost.train(settings, train, task.rounds(), evals=evals, callbacks=callbacks, verbose_eval=False))
 
     @classmethod

@@ -1,5 +1,6 @@
 """The routes."""
 
+import gc
 import hmac
 import ipaddress
 import json
@@ -136,6 +137,7 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
         )
         return HTMLResponse(html, headers={"Content-Security-Policy": policy})
 
+    gc.freeze()  # What was loaded lives as long as the process, so the collector need never walk it again.
     return app
 
 

@@ -34,7 +34,7 @@ class Offset(Strict):
     column: str
     """The number column."""
     unit: Literal["hour", "day", "week", "month", "year"] = "day"
-    """What one step of it means."""
+    """`hour`, `day`, `week`, `month` or `year`."""
 
 
 class Reading(Strict):
@@ -129,7 +129,7 @@ class Table(Block):
     offset: Offset | None = None
     """In place of `time`: when each row happened, relative to the cutoff."""
     precision: Literal["instant", "day", "month"] | None = None
-    """How finely `time` is known. Default: `month` if every row is dated the 1st, `day` if at midnight."""
+    """`instant`, `day` or `month`. Default: `month` if every row is dated the 1st, `day` if at midnight."""
     same_day: bool | None = None
     """Whether rows dated on the cutoff's day were known at the cutoff."""
     lag: Period | None = None

@@ -118,6 +118,8 @@ def _case_problems(spec: Spec) -> Iterator[str]:
             yield f"cases.id: with events, this must be the event table's key and the cutoff: {[*log.key, cases.time]}"
         for column in set(cases.events.mirror).difference(log.key):
             yield f"cases.events.mirror: {column!r} is not a key column; {did_you_mean(column, log.key)}"
+    for name in {"probability", "points", "grade", "decision"}.intersection(cases.id):
+        yield f"cases.id: scores have a column {name!r} of their own; rename this one"
     if cases.timezone and cases.timezone not in zoneinfo.available_timezones():
         yield f"cases.timezone: unknown zone; {did_you_mean(cases.timezone, zoneinfo.available_timezones())}"
     if isinstance(spec.model.class_weight, float) and not 0 < spec.model.class_weight < 1e6:

@@ -22,7 +22,7 @@ class Fitted(Strict):
     """`[[features.fitted]]`: a feature that is learned inside each fold."""
 
     kind: Literal["response", "frequency", "zscore", "rank", "neighbours", "impute", "row_model"]
-    """What to learn."""
+    """`response`, `frequency`, `zscore`, `rank`, `neighbours`, `impute` or `row_model`."""
     columns: Names = []
     """The features to learn it of. For `row_model`, the history's columns (default: its numbers)."""
     within: Names = []
@@ -71,7 +71,7 @@ class Validation(Strict):
     """`[validation]`: the folds and the hold-out."""
 
     scheme: Literal["forward", "blocks", "grouped", "stratified"] | None = None
-    """How to fold. Default: chosen from the cutoffs, the horizon and the groups."""
+    """`forward`, `blocks`, `grouped` or `stratified`. Default: chosen from the cutoffs, the horizon and the groups."""
     folds: int | None = Field(None, ge=2, le=20)
     """How many folds. Default: by the number of cases."""
     holdout: float = Field(0.2, ge=0, le=0.5)
@@ -94,13 +94,13 @@ class Modelling(Strict):
     learners: Names | None = None
     """The learners to try. Default: a portfolio that suits the data and the budget."""
     class_weight: float | Literal["balanced"] = Field(1.0, union_mode="left_to_right")
-    """The weight of a bad case against a good one. Probabilities stay calibrated."""
+    """The weight of a bad case against a good one, or `"balanced"`. Probabilities stay calibrated."""
     half_life: Period | None = None
     """Halve a case's weight for each such period before the latest cutoff."""
     monotone: dict[str, Literal[-1, 1]] = {}
     """Features in which risk may only rise (1) or only fall (-1). `*` matches any text."""
     blend: Literal["forward", "stack", "best"] = "forward"
-    """Bagged forward selection, a non-negative linear stack, or the best member alone."""
+    """`forward` (bagged forward selection), `stack` (a non-negative linear stack) or `best` (one member)."""
     refit: bool | Literal["folds"] = True
     """Refit the chosen members on all cases; `false` ships the model measured, `"folds"` the fold models' average."""
     base_rate: float | None = Field(None, gt=0, lt=1)

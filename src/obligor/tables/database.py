@@ -158,7 +158,7 @@ def _ids(spec: Spec, raw: Raw | None) -> pl.DataFrame:
         return pl.DataFrame()
     columns = [raw.frame.get_column(name) for name in spec.cases.id if name in raw.frame.columns]
     if raw.separator:
-        columns = [integers_if_exact(column.str.strip_chars()) for column in columns]
+        columns = [integers_if_exact(column.str.strip_chars().str.replace(r"^(\d+)\.0+$", "$1")) for column in columns]
     return pl.DataFrame(columns or {ROW_NUMBER: np.arange(1, raw.frame.height + 1)})
 
 

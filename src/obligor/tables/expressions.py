@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cache
+from unicodedata import normalize
 
 import polars as pl
 
@@ -17,6 +18,10 @@ _ACROSS_ROWS = re.compile(
 )
 
 
+def _as_label(quoted: str) -> str:
+    return normalize("NFKC", re.sub(r"(?<=\w)\.'$", "'", quoted)).lower()
+
+
 @cache
 def expression(sql: str) -> pl.Expr:
     """Compile SQL. Labels are held in lower case, so quoted text is lowered too, unless it spells a date."""
@@ -26,7 +31,7 @@ def expression(sql: str) -> pl.Expr:
             "use a declared feature to aggregate, or LEAST and GREATEST within a row"
         )
     lowered = re.sub(
-        _LITERAL, lambda text: text[0] if re.search(r"%[Yy]\W?%|%\w\W?%[Yy]", text[0]) else text[0].lower(), sql
+        _LITERAL, lambda text: text[0] if re.search(r"%[Yy]\W?%|%\w\W?%[Yy]", text[0]) else _as_label(text[0]), sql
     )
     try:
         return pl.sql_expr(lowered)
@@ -41,7 +46,7 @@ def inputs(sql: str) -> tuple[str, ...]:
 
 
 def literals(sql: str) -> list[str]:
-    return [text[1:-1].replace("''", "'").lower() for text in re.findall(_LITERAL, sql)]
+    return [_as_label(text)[1:-1].replace("''", "'") for text in re.findall(_LITERAL, sql)]
 
 
 def evaluate(sql: str, columns: Mapping[str, pl.Series], height: int) -> pl.Series:

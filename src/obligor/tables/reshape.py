@@ -29,6 +29,8 @@ class Reader:
             wanted, as_text = None, {*as_text, *(old for old, new in renamed if new in as_text)}
         raw = self._source(name, block, wanted, as_text)
         frame = raw.frame
+        if odd := [column for column in frame.columns if column == "*" or (column[:1], column[-1:]) == ("^", "$")]:
+            raise DataError(f"table {name!r}: the column name {odd[0]!r} would be read as a pattern; rename it")
         if block.append:
             parts = [frame.with_columns(pl.lit(name).alias(SOURCE))]
             for other, part in block.append.items():

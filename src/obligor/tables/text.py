@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from unicodedata import normalize
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from obligor.errors import DataError
 
 # In a column of numbers or dates these mean "unknown". Among categories, "NA" and "None" may be real codes.
 BLANKS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "--", "\u2013", "\u2014", ".", "?"]
-BLANKS += ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "n.a.", "<na>", "(blank)"]
+BLANKS += ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "n.a.", "n.a", "<na>", "(blank)"]
 BLANK_LABELS = ["", "\\n", "null", "nan", "#n/a", "n/a", "<na>"]
 TRUE, FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
 _WHOLE = re.compile(r"^(-?\d+)\.0+$")
@@ -35,8 +36,8 @@ def label(value: bool | int | float | str) -> str:
 
 
 def _label(text: str) -> str | None:
-    """Labels compare without regard to letter case, stray spaces, or a `.0` that a float left behind."""
-    clean = text.strip().lower()
+    """Labels compare without regard to letter case, spacing, a full stop, or a `.0` that a float left behind."""
+    clean = " ".join(normalize("NFKC", text).lower().replace("\0", "").split()).removesuffix(".")
     clean = _WHOLE.sub(r"\1", clean) if clean.endswith("0") else clean
     return None if clean in BLANK_LABELS else clean
 

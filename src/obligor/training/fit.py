@@ -93,7 +93,7 @@ def fit(
 
     done = Work(len(tournament.trials))
     outcome = Outcome(sample, parts, proposal, tournament, weights, from_folds(tournament, weights), done, planned)
-    outcome = _refit(outcome, checked.model.refit, asked.copies if asked else None)
+    outcome = _refit(outcome, checked.model.refit, asked.copies if asked else None if seconds else 1)
     model = finish(outcome, findings)
     if out is not None:
         model.save(out)

@@ -1,0 +1,58 @@
+"""The manual's examples run, in a folder like the one that the demo leaves."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+from conftest import COMMAND
+
+import obligor
+from obligor.demo.lender import simulate
+from obligor.features.families import FAMILIES
+from obligor.features.statistics import STATISTICS
+from obligor.learners import LEARNERS
+from obligor.search.selection import STEPS
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in sorted((ROOT / "docs").glob("*.md"))}
+EXAMPLES = [
+    pytest.param(language, code, id=f"{name}-{number}")
+    for name, text in PAGES.items()
+    for number, (language, code) in enumerate(re.findall(r"(?s)```(toml|sh|python)\n(.*?)```", text))
+]
+
+
+@pytest.fixture(scope="module")
+def demo_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    obligor.fit(simulate(2000).write(folder, ending="csv"), folder / "model", work=1)
+    return folder
+
+
+@pytest.mark.parametrize(("language", "code"), EXAMPLES)
+def test_an_example_runs(language, code, demo_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo_folder, tmp_path / "demo"))
+    if language == "toml":
+        model = obligor.fit(tomllib.loads(code), work=1)
+        assert model.predict(None if "events" in code else "new_applications.csv")["probability"].is_between(0, 1).all()
+    elif language == "python":
+        exec(code, {})
+    else:
+        path = os.pathsep.join([str(Path(COMMAND).parent), os.environ["PATH"]])
+        subprocess.run(["bash", "-ec", code], check=True, env=os.environ | {"PATH": path})
+
+
+def test_the_spec_reference_is_current():
+    assert runpy.run_path(str(ROOT / "tools" / "spec_reference.py"))["page"]() == PAGES["spec.md"]
+
+
+def test_the_manual_names_everything_that_a_spec_can_ask_for():
+    manual = PAGES["features.md"] + PAGES["training.md"]
+    assert [name for name in [*STATISTICS, *LEARNERS, *STEPS] if f"`{name}`" not in manual] == []
+    for name, family in FAMILIES.items():
+        assert f"| `{name}` | {'yes' if family.is_default else 'no'} | {family.about} |" in manual
