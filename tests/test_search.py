@@ -61,9 +61,9 @@ def test_a_blend_takes_what_helps_and_nothing_twice(method):
     if method == "best":
         assert weights.share.tolist() == [1, 0, 0, 0]
     else:
-        assert [3 * (weights.scale[0] + weights.scale[3]), weights.scale[1], weights.intercept] == pytest.approx(
-            [1, 0.8, -2], abs=0.12
-        )
+        blended = weights.scale @ scores + weights.intercept
+        assert roc_auc_score(y, blended) > roc_auc_score(y, one + 0.8 * other) - 0.01
+        assert np.mean(1 / (1 + np.exp(-blended))) == pytest.approx(y.mean(), abs=1e-6)
 
 
 def test_a_shuffled_target_scores_as_chance_with_every_fitted_feature_on():

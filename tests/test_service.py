@@ -83,7 +83,7 @@ def test_every_way_of_asking_gives_the_batch_score(client, data, lender_model, l
         (lambda body: body["case"].update(applied=None), 422, "'applied'"),
         (lambda body: body["case"].update(applied="2023-02-30"), 422, "'applied'"),
         (lambda body: body["case"].update(applied=True), 422, "'applied'"),
-        (lambda body: body["case"].update(purpose="x" * 20_000), 422, "case.purpose"),
+        (lambda body: body["case"].update(bureau_score="x" * 20_000), 422, "case.bureau_score"),
         (lambda body: body.update(cases=[body.pop("case")] * 1001), 422, "1,000 cases"),
         (lambda body: body["tables"].update(payments=[{}] * 50_001), 422, "50,000 rows"),
         (lambda body: body.update(id={}), 422, "exactly one"),

@@ -1,7 +1,7 @@
 """The one engine: a plan and a database in, a matrix out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -11,7 +11,7 @@ from obligor.execution.threads import CORES, spans, thread_map
 from obligor.features import kernels
 from obligor.features.lanes import WIDTH
 from obligor.features.links import numbered, order_rows
-from obligor.features.plan import Aggregate, Condition, Feature, Node, OverHistory, Pick
+from obligor.features.plan import Aggregate, Condition, Feature, Node, OverHistory, Pick, Probe
 from obligor.features.program import ColumnsJob, HistoryJob, Program, SubsetJob
 from obligor.features.rows import Rows, Slices
 from obligor.features.values import Reader, as_series
@@ -19,6 +19,7 @@ from obligor.features.visibility import View
 from obligor.spec import CASES, DAY, Spec
 from obligor.tables.database import Database
 from obligor.tables.schema import Schema
+from obligor.tables.table import micros
 
 _NO_TREES = np.zeros((0, 5, WIDTH))
 _MANY_ROWS = 1_000_000
@@ -101,15 +102,32 @@ class Engine:
                 return
         self._slices(job, view.slices(path[0], groups, case), path[1:], out)
 
-    def _slices(self, job: HistoryJob, slices: Slices, below: list[str], out: np.ndarray) -> None:
-        """Reduce what is the same for every case straight from the table, and the rest from each case's own copy."""
-        is_shared = not below and not job.per and not self.view.is_gated(job.table)
-        remaining = [subset for subset in job.subsets if subset.is_per_case or not is_shared]
+    def _slices(
+        self, job: HistoryJob, slices: Slices, below: list[str], out: np.ndarray, *, is_seen: bool = False
+    ) -> None:
+        """Reduce what is the same for every case straight from the table, and the rest from each case's own copy.
+
+        `is_seen` says that the slices hold only visible rows already.
+        """
+        is_plain = not below and (is_seen or not self.view.is_gated(job.table))
+        if is_plain and job.per:
+            slices = self._regroup(slices, job.per, job.inner)
+        remaining = []
         for subset in job.subsets:
-            if is_shared and not subset.is_per_case:
+            if is_plain and (job.per or not subset.is_per_case):
                 self._reduce(slices, subset, out)
+            elif (
+                is_plain and not subset.subset and not subset.columns and not job.inner.nodes
+            ):  # Picks need only the last rows.
+                start, _ = self.view.window(slices, f"last{max(pick.position for _, pick in subset.picks)}")
+                self._reduce(replace(slices, start=start).expanded(), subset, out)
+            elif is_plain and not job.inner.nodes and (narrowed := self._narrowed(slices, subset)) is not slices:
+                for part, chunk in narrowed.chunks():
+                    self._reduce(chunk.expanded(), subset, out[:, part])
+            else:
+                remaining.append(subset)
         for part, chunk in slices.chunks() if remaining else ():
-            own = reduce(self.view.descend, below, self.view.own(chunk))
+            own = reduce(self.view.descend, below, chunk.expanded() if is_seen else self.view.own(chunk))
             if job.per:
                 own = self._regroup(own, job.per, job.inner)
             elif job.inner.nodes:
@@ -118,6 +136,17 @@ class Engine:
                 )
             for subset in remaining:
                 self._reduce(own, subset, out[:, part])
+
+    def _narrowed(self, slices: Slices, job: SubsetJob) -> Slices:
+        """Without the rows that are too old for any case's window by another date, so that fewer need copying."""
+        table = self.view.tables[slices.rows.table]
+        for part in job.subset if len(slices.case) else ():
+            if not isinstance(part, Probe) or part.test != "within" or part.of.table != table.name:
+                continue
+            if not table.schema.columns[part.of.column].is_per_case:
+                earliest = self.view.clock.back(str(part.value)).min()
+                slices = slices.where(slices.rows.gather(micros(table.columns[part.of.column])) >= earliest)
+        return slices
 
     def _reduce(self, slices: Slices, job: SubsetJob, out: np.ndarray) -> None:
         for condition in job.subset:
@@ -157,7 +186,15 @@ class Engine:
             ]
             thread_map(
                 lambda each: kernels.reduce_sequences(
-                    each[0], slices.time, origins, starts, ends, each[1], *each[2], out
+                    each[0],
+                    slices.time,
+                    origins,
+                    starts,
+                    ends,
+                    each[1],
+                    *each[2],
+                    np.empty((3, size + 1), np.int64),
+                    out,
                 ),
                 work,
                 rows=size + queries,
@@ -168,14 +205,11 @@ class Engine:
 
     def _regroup(self, own: Slices, per: str, inner: Program) -> Slices:
         """One row for each value of `per`, dated by its latest row, with the inner aggregates as its columns."""
-        owner = own.owner
-        groups = self.view.subdivide(owner, own.rows, per)
-        at, _, edges = order_rows(groups, own.tick, int(groups.max(initial=-1)) + 1)
-        latest = at[edges[1:] - 1]
-        values = np.empty((len(inner.slots), len(latest)), np.float32)
-        self._slices(inner.histories[0], own.reordered(at, edges, own.case[owner[latest]]), [], values)
-        by_time, _, edges = order_rows(owner[latest], own.tick[latest], len(own.case))
-        outer = own.reordered(latest[by_time], edges, own.case)
+        parts, owner = self.view.split(own, [per])
+        values = np.empty((len(inner.slots), len(owner)), np.float32)
+        self._slices(inner.histories[0], parts, [], values, is_seen=True)
+        by_time, _, edges = order_rows(owner, parts.tick[parts.end - 1], len(own.case))
+        outer = parts.reordered(parts.end[by_time] - 1, edges, own.case)
         outer.rows.known = {node.name: row[by_time] for node, row in zip(inner.nodes, values, strict=True)}
         return outer
 

@@ -1,4 +1,7 @@
-"""The compiled loops. Each has one signature, releases the GIL, and is cached on disk."""
+"""The compiled loops. Each has one signature, releases the GIL, and is cached on disk.
+
+Large arrays are allocated by the caller, because NumPy asks for huge pages and Numba does not.
+"""
 
 import time
 from collections.abc import Callable
@@ -16,6 +19,7 @@ from obligor.spec import DAY
 
 MOMENTS = ("count", "sum", "mean", "min", "max", "std", "range")
 SEQUENCE_SIGNATURE = types.float64(types.CPointer(types.float64), types.CPointer(types.int64), types.int64, types.int64)
+_SECOND = 1_000_000
 BLOCK = 32  # Rows in a leaf of the summary tree.
 LONG = 8 * BLOCK  # Slices longer than this use the tree, where there is one.
 
@@ -107,21 +111,26 @@ def number_keys(keys: np.ndarray, probes: np.ndarray, key_groups: np.ndarray, pr
 
 
 @_kernel(_INTS, types.int64)
-def are_whole_days(ticks: np.ndarray, earliest: int) -> bool:
-    for tick in ticks:  # noqa: SIM110 (Numba has no generators)
-        if np.uint64(tick - earliest) % np.uint64(DAY):
-            return False
-    return True
+def coarsest_unit(ticks: np.ndarray, earliest: int) -> int:
+    """A day or a second, if all ticks lie whole such units apart, and otherwise 1."""
+    are_days = True
+    for tick in ticks:
+        if are_days and np.uint64(tick - earliest) % np.uint64(DAY):
+            are_days = False
+        if not are_days and np.uint64(tick - earliest) % np.uint64(_SECOND):
+            return 1
+    return DAY if are_days else _SECOND
 
 
-@_kernel(_INTS, _INTS, *[types.int64] * 4)
-def pack(groups: np.ndarray, ticks: np.ndarray, earliest: int, unit: int, tick_bits: int, row_bits: int) -> np.ndarray:
+@_kernel(_INTS, _INTS, *[types.int64] * 4, types.int64[::1])
+def pack(
+    groups: np.ndarray, ticks: np.ndarray, earliest: int, unit: int, tick_bits: int, row_bits: int, packed: np.ndarray
+) -> None:
     """Each row's group, tick and position in one integer that sorts in that order."""
-    packed = np.empty(len(groups), np.int64)
     for row in range(len(groups)):
-        tick = (ticks[row] - earliest) // DAY if unit == DAY else ticks[row] - earliest
+        since = ticks[row] - earliest  # Dividing by a constant is several times faster than by a variable.
+        tick = since // DAY if unit == DAY else since // _SECOND if unit == _SECOND else since
         packed[row] = (groups[row] << tick_bits | tick) << row_bits | row
-    return packed
 
 
 @_kernel(_INTS, *[types.int64] * 4, *[types.int64[::1]] * 3)
@@ -322,7 +331,7 @@ def _call(_context: Any, address: Any, values: Any, times: Any, count: Any, cuto
     return types.float64(*[types.int64] * 5), generate
 
 
-@_kernel(_COLUMN, _INTS, _INTS, _GRID, _GRID, _GRID, types.int64, types.int64, _MATRIX)
+@_kernel(_COLUMN, _INTS, _INTS, _GRID, _GRID, _GRID, types.int64, types.int64, types.int64[:, ::1], _MATRIX)
 def reduce_sequences(
     values: np.ndarray,
     times: np.ndarray,
@@ -332,11 +341,14 @@ def reduce_sequences(
     jobs: np.ndarray,
     first: int,
     last: int,
+    scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Each job is a window, a statistic's address, a row of `out`, and whether no rows give 0. NaN rows are skipped."""
-    kept_values, kept_times = np.empty(len(values) + 1), np.empty(len(values) + 1, np.int64)
-    before = np.empty(len(values) + 1, np.int64)
+    """Each job is a window, a statistic's address, a row of `out`, and whether no rows give 0.
+
+    NaN rows are skipped. `scratch` has three rows, each one longer than `values`.
+    """
+    kept_values, kept_times, before = scratch[0].view(np.float64), scratch[1], scratch[2]
     before[0] = kept = 0
     for row in range(len(values)):
         kept_values[kept], kept_times[kept] = values[row], times[row]
@@ -351,5 +363,3 @@ def reduce_sequences(
             else:
                 result = 0.0 if jobs[job, 3] else np.nan
             out[jobs[job, 2], query] = result
-    # Numba frees an array after its last use, and their addresses do not count as one.
-    kept_values[0], kept_times[0] = 0.0, 0

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 
 from obligor.features import kernels
-from obligor.spec import DAY
 from obligor.tables.keys import comparable
 
 _NONE = np.empty(0, np.int64)
@@ -35,6 +34,13 @@ def _integers(left: pl.Series, right: pl.Series) -> tuple[np.ndarray, np.ndarray
     return ours, theirs
 
 
+def codes_for(column: pl.Series) -> tuple[np.ndarray, int]:
+    """A number for each row that is equal where the values are, blanks included, and how many there are."""
+    column = column.cast(pl.String) if column.dtype.is_float() else column
+    groups, _, count = match([column], [column.clear()], keep_zeros=True)
+    return np.where(groups < 0, count, groups), count + 1
+
+
 def match(
     parents: Sequence[pl.Series], children: Sequence[pl.Series], *, keep_zeros: bool
 ) -> tuple[np.ndarray, np.ndarray, int]:
@@ -60,13 +66,13 @@ def order_rows(groups: np.ndarray, ticks: np.ndarray, count: int) -> tuple[np.nd
         return _NONE, _NONE, np.zeros(count + 1, np.int64)
     # One sort of packed integers is many times faster than an indirect sort.
     row_bits, earliest = len(groups).bit_length(), int(ticks.min())
-    unit = DAY if kernels.are_whole_days(ticks, earliest) else 1
+    unit = kernels.coarsest_unit(ticks, earliest)
     tick_bits = ((int(ticks.max()) - earliest) // unit).bit_length()
     if count.bit_length() + tick_bits + row_bits > 63:
-        by_tick = np.argsort(ticks)
+        by_tick = pl.Series(ticks).arg_sort().to_numpy().astype(np.int64)
         positions, _, starts = order_rows(groups[by_tick], np.zeros(len(groups), np.int64), count)
         return by_tick[positions], ticks[by_tick[positions]], starts
-    packed = kernels.pack(groups, ticks, earliest, unit, tick_bits, row_bits)
+    kernels.pack(groups, ticks, earliest, unit, tick_bits, row_bits, packed := np.empty(len(groups), np.int64))
     ordered = np.sort(packed) if len(packed) < 10_000 else pl.Series(packed).sort().to_numpy()
     result = packed, np.empty_like(packed), np.zeros(count + 1, np.int64)
     kernels.unpack(ordered, earliest, unit, tick_bits, row_bits, *result)

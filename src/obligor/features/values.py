@@ -17,7 +17,7 @@ from obligor.features.visibility import View
 from obligor.spec import CASES, DAY
 from obligor.tables.expressions import CUTOFF, evaluate, holds, inputs
 from obligor.tables.roles import time_column
-from obligor.tables.table import NO_TIME, codes_in, floats, micros
+from obligor.tables.table import NO_TIME, codes_in, floats, micros, with_nan
 from obligor.tables.text import as_text
 from obligor.tables.typing import matches
 
@@ -64,13 +64,13 @@ class Reader:
             for lane, node in enumerate(columns)
             if isinstance(node, Field) and node.table == rows.table and node.holds == "number" and not node.sentinels
         }
+        plain = {lane: column for lane, column in plain.items() if column.dtype == pl.Float64}
         if plain and rows.case is None and len(rows) > max(_CHUNK, table.height // 2):
             places, spare_lane = rows.places(table.height), np.zeros(_CHUNK)
 
             def scatter(start: int) -> None:
                 parts = [
-                    plain[lane].slice(start, _CHUNK).to_numpy() if lane in plain else spare_lane
-                    for lane in range(WIDTH)
+                    with_nan(plain[lane].slice(start, _CHUNK)) if lane in plain else spare_lane for lane in range(WIDTH)
                 ]
                 kernels.scatter_finite(*parts, places[start : start + _CHUNK], block)
 
@@ -100,7 +100,9 @@ class Reader:
         table = self.tables[field.table]
         if field.holds == "date":
             assert rows.case is not None
-            times, clock = micros(self.column(field.column, rows)), self.view.clock
+            is_stored = not table.schema.columns[field.column].is_per_case
+            times = self._dates(field.column, rows) if is_stored else micros(self.column(field.column, rows))
+            clock = self.view.clock
             return np.where(times == NO_TIME, np.nan, (clock.now[clock.moment[rows.case]] - times) / DAY)
         if table.schema.columns[field.column].is_per_case:
             own = self.column(field.column, rows)
@@ -113,7 +115,7 @@ class Reader:
 
     def column(self, name: str, rows: Rows) -> pl.Series:
         """A column as each row's case sees it: dates from the cutoff on are missing, also inside derived columns."""
-        table, block = self.tables[rows.table], self.view.spec.blocks[rows.table]
+        table = self.tables[rows.table]
         declared = table.schema.columns[name]
         at = pl.Series(rows.positions)
         if declared.is_per_case:
@@ -121,11 +123,21 @@ class Reader:
             values = values.set(at < 0, None) if rows.has_absent else values
         else:
             values = table.columns[name].gather(at.set(at < 0, None)) if rows.has_absent else table.columns[name][at]
-        is_masked = declared.kind == "date" and self.view.clock.cutoffs is not None
-        if not is_masked or name == time_column(block) or matches(name, block.scheduled):  # type: ignore[arg-type]
+        if declared.kind != "date" or (limits := self._limits(name, rows)) is None:
             return values
+        return values.set(pl.Series(micros(values) >= limits), None)
+
+    def _dates(self, name: str, rows: Rows) -> np.ndarray:
+        times, limits = rows.gather(micros(self.tables[rows.table].columns[name]), NO_TIME), self._limits(name, rows)
+        return times if limits is None else np.where(times < limits, times, NO_TIME)
+
+    def _limits(self, name: str, rows: Rows) -> np.ndarray | None:
+        """From when a date is masked for each row, if it is."""
+        block = self.view.spec.blocks[rows.table]
+        if self.view.clock.cutoffs is None or name == time_column(block) or matches(name, block.scheduled):  # type: ignore[arg-type]
+            return None
         assert rows.case is not None
-        return values.set(pl.Series(micros(values) >= self.view.limits(rows.table, name, rows.case)), None)
+        return self.view.limits(rows.table, name, rows.case)
 
     def _inputs(self, sql: str, rows: Rows) -> dict[str, pl.Series]:
         own = self.tables[rows.table].columns

@@ -1,5 +1,6 @@
 """Which rows a case can see, at any depth. Every time rule for rows is enforced here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -7,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from obligor.features.clock import Clock, length, offset_times
-from obligor.features.links import match, numbered, order_rows
+from obligor.features.links import codes_for, match, numbered, order_rows
 from obligor.features.rows import Rows, Slices
 from obligor.spec import CASES, Table
 from obligor.spec.fields import ROW_WINDOW
@@ -36,6 +37,7 @@ class View:
         self.database, self.spec, self.tables = database, database.spec, database.tables
         self.clock = Clock(database.cutoffs, database.cases.height)
         self._indexes: dict[str, Index] = {}
+        self._codes: dict[tuple[str, str], tuple[np.ndarray, int]] = {}
 
     def cases(self, at: np.ndarray | None = None) -> Rows:
         at = np.arange(self.database.cases.height) if at is None else at
@@ -133,35 +135,55 @@ class View:
 
     def own(self, slices: Slices) -> Slices:
         """Each query's own copy of the rows that it sees: those known by then, and in force."""
-        own, name = slices.expanded(), slices.rows.table
-        link = self.spec.tables[name]
+        link = self.spec.tables[slices.rows.table]
+        own = slices.expanded() if link.known or link.record is None else slices
         if link.known:
             own = own.where(self._is_past(own.rows, link.known))
         if link.record is not None:
-            own = own.where(self._is_latest_version(own, link))
+            own = self._latest_versions(own, link)
         return own.where(~self._is_past(own.rows, link.valid_to)) if link.valid_to else own
 
     def _is_past(self, rows: Rows, column: str) -> np.ndarray:
         assert rows.case is not None
         return rows.gather(micros(self.tables[rows.table].columns[column])) < self.limits(rows.table, column, rows.case)
 
-    def _is_latest_version(self, own: Slices, link: Table) -> np.ndarray:
-        table, record = self.tables[own.rows.table], own.owner
-        for column in link.record or []:
-            record = self.subdivide(record, own.rows, column)
-        keep = np.ones(len(record), bool)
-        for order in [own.tick, *([own.rows.gather(micros(table.columns[link.known]))] if link.known else [])]:
-            latest = np.full(record.max(initial=0) + 1, np.iinfo(np.int64).min)
-            np.maximum.at(latest, record[keep], order[keep])
-            keep &= order == latest[record]
-        return keep
+    def _latest_versions(self, slices: Slices, link: Table) -> Slices:
+        """Of each record's rows, those of the latest time, and of those the last to be known."""
+        records, owner = self.split(slices, link.record or [])
+        records.start, records.end = self.window(records, "last1")
+        latest = records.expanded()
+        if link.known and len(latest.rows):
+            known = latest.rows.gather(micros(self.tables[latest.rows.table].columns[link.known]))
+            latest = latest.where(known == np.maximum.reduceat(known, latest.start)[latest.owner])
+        at, _, edges = order_rows(owner[latest.owner], latest.tick, len(slices.case))
+        return latest.reordered(at, edges, slices.case)
 
     def subdivide(self, groups: np.ndarray, rows: Rows, column: str) -> np.ndarray:
-        """Number the distinct pairs of a group and a column's value."""
-        codes, levels = self.tables[rows.table].coded(column)
-        return numbered(
-            groups * (len(levels) + 1) + np.nan_to_num(rows.numbers(codes), nan=len(levels)).astype(np.int64)
-        )[0]
+        """Number the distinct pairs of a group and a column's value, in order of first appearance."""
+        if (rows.table, column) not in self._codes:
+            self._codes[rows.table, column] = codes_for(self.tables[rows.table].columns[column])
+        codes, count = self._codes[rows.table, column]
+        return numbered(groups * count + rows.gather(codes))[0]
+
+    def split(self, slices: Slices, columns: Sequence[str]) -> tuple[Slices, np.ndarray]:
+        """A query for each value of these columns that a query's rows hold, and the query that each came from.
+
+        The rows are ordered anew just once, however many queries share them.
+        """
+        if (slices.end - slices.start).sum() < len(slices.rows) / 2:  # Few of the table's rows are wanted.
+            slices = slices.expanded()
+        key = np.repeat(np.arange(len(slices.breaks) - 1), np.diff(slices.breaks))
+        part = reduce(lambda groups, column: self.subdivide(groups, slices.rows, column), columns, numbered(key)[0])
+        size = len(part)
+        at, _, edges = order_rows(part, np.arange(size), int(part.max(initial=-1)) + 1)
+        # Parts are numbered as they first appear, so those that begin inside a slice are a run.
+        first, last = (np.searchsorted(at[edges[:-1]], bound) for bound in (slices.start, slices.end))
+        owner = np.repeat(np.arange(len(first)), last - first)
+        own = np.arange(len(owner)) + (last - np.cumsum(last - first))[owner]
+        parts = slices.reordered(at, edges, slices.case[owner])
+        parts.start, parts.end = edges[own], edges[own + 1]
+        parts.end = parts.first_from(at, slices.end[owner])
+        return parts, owner
 
     def descend(self, own: Slices, child: str) -> Slices:
         """All visible rows of a child table under each query's own rows, as one history."""

@@ -9,6 +9,7 @@ from obligor.tables.expressions import literals
 from obligor.tables.schema import TableSchema
 from obligor.tables.text import FEW, as_text
 
+_NAN = pl.Series([np.nan])
 NO_TIME = np.iinfo(np.int64).max  # An unknown time is never before any cutoff.
 
 
@@ -16,6 +17,11 @@ def micros(times: pl.Series) -> np.ndarray:
     """Datetimes as microseconds since 1970."""
     physical = times.cast(pl.Int64)
     return (physical.fill_null(NO_TIME) if physical.has_nulls() else physical).to_numpy()
+
+
+def with_nan(numbers: pl.Series) -> np.ndarray:
+    """Floats with NaN for null. Filling first is twice as fast as leaving that to `to_numpy`."""
+    return (numbers.zip_with(numbers.is_not_null(), _NAN) if numbers.has_nulls() else numbers).to_numpy()
 
 
 def floats(numbers: pl.Series) -> np.ndarray:
@@ -48,7 +54,7 @@ class Table:
 
     def numbers(self, name: str, *, cleaned: bool = True) -> np.ndarray:
         column = self.columns[name] if cleaned else self.uncleaned.get(name, self.columns[name])
-        return np.asarray(column.to_numpy(), float)
+        return with_nan(column) if column.dtype == pl.Float64 else column.cast(pl.Float64).to_numpy()
 
     def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
         """A column as positions in the sorted list of its labels, and that list."""

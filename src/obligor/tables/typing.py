@@ -71,10 +71,10 @@ class Typist:
         if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
             return Column(kind="key" if is_key else "number")
         # Sorted distinct values, so that the verdict does not depend on the order of the rows.
-        counts = as_text(column).drop_nulls().alias("text").value_counts().sort("text")
-        counts = counts.gather_every(max(1, len(counts) // _SAMPLE))
-        counts = counts.with_columns(without_blanks(counts["text"], self.missing(name))).drop_nulls()
-        sample = counts["text"]
+        distinct = as_text(column.unique()).drop_nulls().sort()
+        sample = without_blanks(
+            distinct.gather_every(max(1, len(distinct) // _SAMPLE)), self.missing(name)
+        ).drop_nulls()
         if sample.is_empty():
             return Column(kind="key" if is_key else "number")
         if share_dated(sample) >= (1 if is_key else _NEARLY_ALL):
@@ -83,15 +83,15 @@ class Typist:
             return Column(kind="key")
         if sample.str.contains(r"^0\d+$|^\d{17,}$").any():  # Codes and ids, not amounts.
             return Column(kind="category")
-        if sample.str.to_lowercase().is_in([TRUE[0], FALSE[0]]).all() or self._is_numeric(sample, counts["count"]):
+        if sample.str.to_lowercase().is_in([TRUE[0], FALSE[0]]).all() or self._is_numeric(sample):
             return Column(kind="number")
         return Column(kind="number", inside_text=True) if holds_one_unit(sample) else Column(kind="category")
 
     @staticmethod
-    def _is_numeric(sample: pl.Series, counts: pl.Series) -> bool:
+    def _is_numeric(sample: pl.Series) -> bool:
         share = share_numeric(sample)
         odd = round((1 - share) * len(sample))
-        return share == 1 or (share >= _NEARLY_ALL and odd <= 5 and len(sample) > 20 and counts.sum() > 20)
+        return share == 1 or (share >= _NEARLY_ALL and odd <= 5 and len(sample) > 20)
 
     def read(self, column: pl.Series, declared: Column) -> pl.Series:
         """The column in its frozen type. Numbers still hold their sentinels, and dates their own zone."""
