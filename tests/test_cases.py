@@ -29,6 +29,15 @@ def test_a_blank_target_is_never_good(target, rule):
     assert (sample.y.tolist(), sample.waterfall) == ([1, 0], {"cases read": 3, "blank target": 1})
 
 
+def test_a_target_can_be_derived_and_exclusions_can_read_dates():
+    frame = pl.DataFrame(
+        {"id": [1, 2, 3, 4], "dpd": [0, 120, None, 95], "at": [date(2020, 1, day) for day in (5, 6, 7, 2)]}
+    )
+    rules = {"time": "at", "derive": {"bad": "dpd >= 90"}, "exclude": {"pilot": "at < '2020-01-03'"}}
+    sample = sample_of(flat_spec(frame, rules))
+    assert (sample.y.tolist(), sample.waterfall) == ([0, 1], {"cases read": 4, "excluded: pilot": 1, "blank target": 1})
+
+
 def test_an_unclear_target_is_refused():
     frame = pl.DataFrame({"id": [1, 2], "bad": ["Charged Off", "Paid"]})
     with pytest.raises(obligor.DataError, match="say which are bad"):

@@ -105,6 +105,46 @@ def test_a_malformed_body_is_refused(client, body, status):
     assert client.post("/score", content=iter([body])).status_code == status
 
 
+ODD_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    1.5,
+    1e308,
+    2**63,
+    10**40,
+    "",
+    " ",
+    "\0",
+    "1e999",
+    "%",
+    "(",
+    "1,234",
+    "007",
+    "x" * 9000,
+]
+ODD_VALUES += [
+    "0001-01-01",
+    "9999-12-31 23:59:59",
+    "1900-01-01T24:59:60+99:99",
+    "2023-03-26T02:30Z",
+    "Jan-99",
+    99991231,
+]
+
+
+def test_no_value_in_any_field_gives_a_server_error(client, data):
+    body = request_for(data, data["new_applications"][3])
+    for row in [body["case"], *(rows[0] for rows in body["tables"].values() if rows)]:
+        for name, usual in dict(row).items():
+            for value in ODD_VALUES:
+                row[name] = value
+                answer = client.post("/score", json=body)
+                assert answer.status_code == 422 or 0 <= answer.json()["probability"] <= 1, (name, row[name])
+            row[name] = usual
+
+
 def test_a_source_is_reloaded_and_refused_once_stale_or_broken(data, lender_folder, lender_model, tmp_path):
     path, case = tmp_path / "transactions.parquet", data["new_applications"][3]
     data["transactions"].write_parquet(path)

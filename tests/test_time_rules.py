@@ -1,7 +1,10 @@
 from datetime import UTC, date, datetime
+from itertools import product
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import obligor
 
@@ -149,6 +152,40 @@ def test_only_the_version_in_force_counts():
     assert build(cases, rows, record=[])["h.x.sum.all"].to_list() == [10, 100, 100]
     rows["until"] = [date(2020, 1, 10), date(2020, 1, 20), None]
     assert build(cases, rows, valid_to="until")["h.x.sum.all"].to_list() == [11, 110, 100]
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 1), st.sampled_from("abc"), st.integers(1, 27), st.integers(0, 3)),
+        min_size=1,
+        max_size=30,
+    )
+)
+def test_versions_and_two_stages_equal_a_plain_loop(drawn):
+    rows = [
+        (k, loan, datetime(2020, 1, day, 9), datetime(2020, 1, day + delay, 9), 2.0**n)
+        for n, (k, loan, day, delay) in enumerate(drawn)
+    ]
+    frame = pl.DataFrame(rows, ["k", "loan", "t", "known", "x"], orient="row")
+    cases = [(k, datetime(2020, 1, day, 12)) for k in (0, 1) for day in (3, 12, 20, 30)]
+    per_loan = [{"columns": "x", "stats": "sum", "per": "loan", "then": "max"}]
+    for known, record in product((None, "known"), (None, "loan")):
+        got = build(
+            pl.DataFrame(cases, ["k", "cutoff"], orient="row"), frame, known=known, record=record, features=per_loan
+        )
+        for (key, cutoff), result in zip(
+            cases, got.select("h.x.sum.all", "h.per_loan.(h.x.sum.all).max.all").rows(), strict=True
+        ):
+            sums = []
+            for name in "abc":
+                seen = [
+                    ((t, known and loaded), x)
+                    for k, loan, t, loaded, x in rows
+                    if (k, loan) == (key, name) and (loaded if known else t) < cutoff
+                ]
+                latest = max(((t, loaded or t) for (t, loaded), _ in seen), default=None)
+                sums += [sum(x for (t, loaded), x in seen if not record or (t, loaded or t) == latest)] if seen else []
+            assert result == (pytest.approx((sum(sums), max(sums))) if sums else (None, None))
 
 
 def test_time_from_a_year_and_a_month_or_from_a_lookup():

@@ -14,7 +14,8 @@ from obligor.tables.dates import in_zone, parse_dates
 from obligor.tables.expressions import holds
 from obligor.tables.roles import time_column
 from obligor.tables.table import micros
-from obligor.tables.text import BLANKS, FALSE, TRUE, label
+from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, label
+from obligor.tables.text import labels as spelled
 
 
 @dataclass
@@ -50,7 +51,7 @@ def read_labels(view: View, *, need_both: bool = True) -> Labels:
 
 
 def _from_target(target: pl.Series, cases: Cases, need_both: bool) -> Labels:
-    where = f"table 'cases', column {target.name!r}"
+    where, target = f"table 'cases', column {target.name!r}", spelled(as_text(target))
     positive, negative = [*map(label, cases.positive)], [*map(label, cases.negative)]
     blank = target.is_null() | target.is_in(list({*BLANKS} - {*positive, *negative}))
     values = target.filter(~blank).unique().sort().to_list()

@@ -5,6 +5,7 @@ import hmac
 import ipaddress
 import json
 import os
+import re
 import secrets
 import time
 from importlib.metadata import version
@@ -45,7 +46,7 @@ def is_loopback(host: str) -> bool:
 def _admit(request: Request, token: str | None) -> None:
     if not token:
         # A web page could otherwise reach a local service by pointing its own name at 127.0.0.1.
-        if not is_loopback(request.headers.get("host", "").rsplit(":", 1)[0].strip("[]")):
+        if not is_loopback(re.sub(r":\d+$", "", request.headers.get("host", "")).strip("[]")):
             raise Refusal(421, f"without {TOKEN_VARIABLE}, the service answers only to localhost")
     elif not hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
         raise Refusal(401, "send the header Authorization: Bearer TOKEN")

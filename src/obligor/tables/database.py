@@ -189,7 +189,9 @@ def _derive(database: Database, table: Table, is_learning: bool) -> None:
     block, role, known = database.spec.blocks[table.name], roles(database.spec, table.name), table.schema.columns
     for new, sql in table.derive.items():
         columns = dict(table.columns)
-        if CUTOFF in inputs(sql) and CUTOFF not in columns:
+        if table.name == CASES and database.spec.cases.time in columns:
+            columns.setdefault(CUTOFF, columns[str(database.spec.cases.time)])
+        if CUTOFF in inputs(sql) and CUTOFF not in columns:  # A stand-in, good only for learning the column's type.
             columns[CUTOFF] = pl.zeros(table.height, pl.Int64, eager=True).cast(pl.Datetime("us", database.schema.zone))
         values = evaluate(sql, columns, table.height).alias(new)
         if is_learning:

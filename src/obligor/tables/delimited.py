@@ -28,7 +28,7 @@ _HEAD_ROWS = 300
 # Not plain: a leading zero, more digits than a float holds, and 1.234, whose dot may mark thousands.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?|")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}|-?\d{1,3}|")
-_TOTAL_LABEL = r"(?i)^\s*(grand |sub)?(totals?|sum)\b"
+_TOTAL_LABEL = r"(?i)^\s*(grand |sub)?(totals?|sum)\s*:?\s*$"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from obligor.spec import DAY
 
 CUTOFF = "cutoff"
 _LITERAL = r"'(?:[^']|'')*'"
+_COMPARED_DAY = re.compile(r"(?i)((?:[<>=]|\bbetween|\band)\s*)('\d{4}-\d\d-\d\d')")
 _ACROSS_ROWS = re.compile(
     r"(?i)\b(avg|sum|count|min|max|median|std\w*|var\w*|corr|covar\w*|quantile\w*|first\w*|last\w*|lag|lead"
     r"|\w*_agg|row_number|\w*rank|over)\s*\(|\b(select)\b"
@@ -34,7 +35,7 @@ def expression(sql: str) -> pl.Expr:
         _LITERAL, lambda text: text[0] if re.search(r"%[Yy]\W?%|%\w\W?%[Yy]", text[0]) else _as_label(text[0]), sql
     )
     try:
-        return pl.sql_expr(lowered)
+        return pl.sql_expr(_COMPARED_DAY.sub(r"\1 DATE \2", lowered))
     except pl.exceptions.PolarsError as error:
         raise SpecError(f"{sql!r} is not a SQL expression: {error}") from None
 
