@@ -83,7 +83,7 @@ def worries(summary: Summary, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
     if figures["bads"] >= 30 and not 0.8 <= figures["bad_rate"] / figures["mean_probability"] <= 1.2:
         yield (
             f"The bad rate is {figures['bad_rate'] / figures['mean_probability']:.2f} times that predicted. "
-            "Recalibrate before using the probabilities."
+            "Check the probabilities on recent cases."
         )
     if red := [row["grade"] for row in tables.get("Grades", pl.DataFrame()).to_dicts() if row["light"] == "red"]:
         yield f"The probability is too low in grade {', '.join(red)} (Jeffreys p below 0.01)."

@@ -132,6 +132,8 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
             "Learners that cannot keep the monotone constraints were left out, "
             "as were features built on constrained ones."
         )
+    if outcome.refitted and parts.scheme == "forward" and len(parts.holdout):
+        notes.append("After it was measured, the shipped model's calibration was corrected on the hold-out.")
     kind = "out-of-time hold-out" if parts.is_out_of_time else "hold-out"
     was_refitted = outcome.refitted is not None
     return {
