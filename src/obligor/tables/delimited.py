@@ -76,7 +76,9 @@ def _content(path: Path, encoding: str | None) -> tuple[Path | bytes, str]:
         is_whole = len(head) < _HEAD_BYTES
         lines = head if is_whole or b"\0" in head else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
         if encoding is None:
-            guess = from_bytes(lines, cp_isolation=_ENCODINGS, threshold=1.0).best()
+            guesses = from_bytes(lines, cp_isolation=_ENCODINGS, threshold=1.0)
+            # Other encodings almost never pass for UTF-8, so it wins wherever it fits.
+            guess = next((each for each in guesses if each.encoding == "utf_8" and b"\0" not in lines), guesses.best())
             encoding = guess.encoding if guess else "utf_8"
         if encoding in ("ascii", "utf_8") and b"\n" in head and opener is open:
             return path, lines.decode("utf-8-sig")
