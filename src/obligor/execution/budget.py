@@ -5,10 +5,6 @@ import time
 from dataclasses import dataclass, field
 
 
-class OutOfTime(Exception):
-    """A step was given up because its deadline passed or the user interrupted."""
-
-
 @dataclass
 class Budget:
     seconds: float

@@ -88,7 +88,7 @@ class FeaturePlan(BaseModel):
         return engine
 
     def sources(self, tables: Sources, allow_stale: Collection[str]) -> dict[str, Any]:
-        known = [*self.spec.tables, *(part for block in self.spec.blocks.values() for part in block.append)]
+        known = self.spec.table_names
         if unknown := [name for name in [*tables, *allow_stale] if name not in known]:
             raise DataError(f"the model has no table {unknown[0]!r}; {did_you_mean(unknown[0], known)}")
         sources = {name: _as_source(source) for name, source in tables.items()}

@@ -21,6 +21,7 @@ from obligor.service.settings import Refusal, Settings
 from obligor.spec import CASES
 from obligor.tables.database import Database, read_tables, source_columns
 from obligor.tables.dates import in_zone
+from obligor.tables.reshape import BLOCK, SOURCE
 from obligor.tables.sources import Raw
 from obligor.tables.typing import Typist
 
@@ -37,7 +38,7 @@ class Desk:
             name: {c for c, column in table.columns.items() if column.kind == "number"}
             for name, table in plan.types.tables.items()
         }
-        self.table_names = [*plan.spec.tables, *(part for block in plan.spec.blocks.values() for part in block.append)]
+        self.table_names = plan.spec.table_names
         sources = plan.sources(settings.tables, settings.allow_stale) | (
             {CASES: settings.cases} if settings.cases else {}
         )
@@ -127,7 +128,7 @@ class Desk:
             if other == name
         ]
         paired = [column for pairs in block.stack.values() for column in pairs.values()] if block else list(reshaped[0])
-        made = {"source", "block", *(shared for pairs in block.stack.values() for shared in pairs)} if block else set()
+        made = {SOURCE, BLOCK, *(shared for pairs in block.stack.values() for shared in pairs)} if block else set()
         own = [column for column in self.columns.get(name, list(rows[0])[:2000] if rows else []) if column not in made]
         return to_frame(place, rows, list(dict.fromkeys([*own, *paired])))
 

@@ -31,6 +31,11 @@ class Spec(Strict):
     def blocks(self) -> dict[str, Block]:
         return {CASES: self.cases, **self.tables}
 
+    @property
+    def table_names(self) -> list[str]:
+        """The names under which rows can be given at scoring: the tables, and their appended sources."""
+        return [*self.tables, *(part for block in self.blocks.values() for part in block.append)]
+
     def children(self, name: str) -> list[str]:
         return [child for child, table in self.tables.items() if table.parent == name]
 

@@ -70,12 +70,10 @@ def _alerts(score: dict[str, Any], results: dict[str, pl.DataFrame]) -> list[dic
         if row.get("share recent") is not None:
             words += f"; {row['share recent']:.0%} have recent ones, against {row['training share recent']:.0%}"
         alerts.append(_alert(row["status"], "feed", row["table"], words))
-    for row in (
-        results["Drift by period"].tail(1).to_dicts()
-    ):  # A feed that stopped lately hides in the overall figures.
-        if results["Drift by period"].height > 1:
-            words = f"score PSI {row['PSI']:.2f}" + f"; thin feeds: {row['thin feeds']}" * bool(row["thin feeds"])
-            alerts.append(_alert(row["status"], "period", f"the period from {row['period']}", words))
+    if results["Drift by period"].height > 1:  # A feed that stopped lately hides in the overall figures.
+        row = results["Drift by period"].row(-1, named=True)
+        words = f"score PSI {row['PSI']:.2f}" + f"; thin feeds: {row['thin feeds']}" * bool(row["thin feeds"])
+        alerts.append(_alert(row["status"], "period", f"the period from {row['period']}", words))
     for row in results["Features"].filter(pl.col("importance") >= 0.01).to_dicts():
         words = f"PSI {row['PSI']:.2f}; it moves the average score by {row['points moved']:+.1f} points"
         alerts.append(_alert(row["status"], "feature", row["feature"], words))
