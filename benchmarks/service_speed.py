@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 import obligor
-from obligor.spec.blocks import Reading
+from obligor.spec.reading import Reading
 from obligor.tables.sources import read_source
 
 CLIENTS = 16

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from obligor.spec import blocks, settings
+from obligor.spec import blocks, modelling, settings
 
 PAGE = Path(__file__).parent.parent / "docs" / "spec.md"
 INTRODUCTION = """\
@@ -28,7 +28,7 @@ SECTIONS = [
     ("`[features.combine]`, as `NAME = { op, of }`", settings.Combined, None),
     ("`[[features.fitted]]`", settings.Fitted, None),
     ("`[validation]`", settings.Validation, None),
-    ("`[model]`", settings.Modelling, None),
+    ("`[model]`", modelling.Modelling, None),
     ("`[decision]`", settings.Decision, None),
     ("`[points]`", settings.Points, None),
     ("`[scorecard]`", settings.ScorecardRules, None),

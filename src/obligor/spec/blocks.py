@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from obligor.spec.fields import Key, Names, Period, Source, Strict, Value, Values, Windows, as_list
+from obligor.spec.fields import Key, Names, Period, Strict, Value, Values, Windows, as_list
+from obligor.spec.reading import Reading
 
 CASES = "cases"
 EVERY_COLUMN = "*"
@@ -35,17 +36,6 @@ class Offset(Strict):
     """The number column."""
     unit: Literal["hour", "day", "week", "month", "year"] = "day"
     """`hour`, `day`, `week`, `month` or `year`."""
-
-
-class Reading(Strict):
-    """Where a table is and how its file is spelled."""
-
-    source: Source = None
-    """A file, a glob or a folder, relative to the spec. In Python, also a Polars or pandas frame."""
-    separator: str | None = Field(None, min_length=1, max_length=1)
-    """The field separator of a text file. Default: detected."""
-    encoding: str | None = None
-    """The encoding of a text file. Default: detected."""
 
 
 class Appended(Reading):

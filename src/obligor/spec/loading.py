@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from obligor.errors import SpecError, did_you_mean
 from obligor.spec.blocks import CASES, Block, Cases, LookedUp, Table
 from obligor.spec.fields import Strict
-from obligor.spec.settings import Decision, Features, Modelling, Points, ScorecardRules, Validation
+from obligor.spec.modelling import Modelling
+from obligor.spec.settings import Decision, Features, Points, ScorecardRules, Validation
 
 
 class Spec(Strict):

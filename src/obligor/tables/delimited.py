@@ -19,7 +19,7 @@ import polars as pl
 from charset_normalizer import from_bytes
 
 from obligor.errors import DataError
-from obligor.spec.blocks import Reading
+from obligor.spec.reading import Reading
 
 _SEPARATORS = ",;\t|"
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030"]

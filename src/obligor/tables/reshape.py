@@ -7,8 +7,8 @@ import polars as pl
 
 from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.spec import Block
-from obligor.spec.blocks import Reading
 from obligor.spec.loading import place
+from obligor.spec.reading import Reading
 from obligor.tables.sources import Raw, concat, read_source, respell
 
 SOURCE, BLOCK = "source", "block"

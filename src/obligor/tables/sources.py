@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from obligor.errors import DataError, did_you_mean
-from obligor.spec.blocks import Reading
+from obligor.spec.reading import Reading
 from obligor.tables.delimited import OPENERS, read_delimited
 
 _PARQUET = (".parquet", ".pq")

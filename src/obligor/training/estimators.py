@@ -12,7 +12,7 @@ from obligor.errors import DataError
 from obligor.features.proposal import propose
 from obligor.model.plan import FeaturePlan
 from obligor.spec import Spec, SpecLike, load_spec
-from obligor.spec.blocks import Reading
+from obligor.spec.reading import Reading
 from obligor.tables.sources import read_source
 from obligor.training.fit import fit
 

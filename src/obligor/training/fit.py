@@ -21,7 +21,7 @@ from obligor.search.portfolio import Shape, portfolio
 from obligor.search.tournament import Tournament
 from obligor.spec import SpecLike, load_spec
 from obligor.spec.duration import parse_seconds
-from obligor.spec.settings import Modelling
+from obligor.spec.modelling import Modelling
 from obligor.training.evaluation import ModelLike, as_model, reported_columns
 from obligor.training.finishing import finish
 from obligor.training.outcome import Outcome, Work

@@ -1,0 +1,28 @@
+"""The block that chooses the learners and their blend."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from obligor.spec.fields import Names, Period, Strict
+
+
+class Modelling(Strict):
+    """`[model]`: the learners and their blend."""
+
+    metric: str = "auroc"
+    """What to optimise: `auroc`, `log_loss`, `amex`, `stability` or `stability_no_slope`."""
+    learners: Names | None = None
+    """The learners to try. Default: a portfolio that suits the data and the budget."""
+    class_weight: float | Literal["balanced"] = Field(1.0, union_mode="left_to_right")
+    """The weight of a bad case against a good one, or `"balanced"`. Probabilities stay calibrated."""
+    half_life: Period | None = None
+    """Halve a case's weight for each such period before the latest cutoff."""
+    monotone: dict[str, Literal[-1, 1]] = {}
+    """Features in which risk may only rise (1) or only fall (-1). `*` matches any text."""
+    blend: Literal["forward", "stack", "best"] = "forward"
+    """`forward` (bagged forward selection), `stack` (a non-negative linear stack) or `best` (one member)."""
+    refit: bool | Literal["folds"] = True
+    """Refit the chosen members on all cases; `false` ships the model measured, `"folds"` the fold models' average."""
+    base_rate: float | None = Field(None, gt=0, lt=1)
+    """Shift probabilities so that the training cases average this bad rate."""
