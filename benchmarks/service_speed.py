@@ -29,7 +29,7 @@ MALFORMED = [b"{", b"[]", b'{"case": 1}', b'{"case": {}}', b'{"case": {"a": [[1]
 
 
 def raw_rows(source):
-    return json.loads(read_source(source, Reading()).frame.write_json())
+    return json.loads(read_source(Reading().at(source)).frame.write_json())
 
 
 def key_of(row, columns):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from obligor.errors import AuditStop, DataError, ModelError, ObligorError, SpecError
 
 if TYPE_CHECKING:
+    from obligor.drafting import init
     from obligor.model.scorer import Model, load
     from obligor.spec import Spec
     from obligor.training.checking import audit_spec
@@ -25,6 +26,7 @@ _HOMES = {
     "build_features": "training.features",
     "evaluate": "training.evaluation",
     "fit": "training.fit",
+    "init": "drafting",
     "load": "model.scorer",
     "monitor_model": "training.monitoring",
     "recalibrate": "training.evaluation",
@@ -44,6 +46,7 @@ __all__ = [
     "build_features",
     "evaluate",
     "fit",
+    "init",
     "load",
     "monitor_model",
     "recalibrate",

@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import asdict, dataclass
+from html import escape
 from typing import Literal
 
 from obligor.errors import AuditStop
+from obligor.execution.notebook import as_table
 from obligor.spec import Spec
 from obligor.spec.loading import place
 
@@ -22,7 +24,7 @@ class Finding:
     remedy: str
 
 
-@dataclass
+@dataclass(repr=False)
 class Audit:
     findings: list[Finding]
     spec: Spec
@@ -33,6 +35,26 @@ class Audit:
 
     def to_json(self) -> str:
         return json.dumps({"findings": [asdict(finding) for finding in self.findings]}, indent=1)
+
+    def __str__(self) -> str:
+        lines = [
+            f"{f.severity:8}{f.table}.{f.column} ({f.kind})\n{'':8}{f.evidence}\n{'':8}{f.remedy}"
+            for f in self.findings
+        ]
+        return "\n".join(lines or ["The audit found nothing."]) + (self._advice and f"\n\n{self._advice}")
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        rows = [(f.severity, f"{f.table}.{f.column}", f.evidence, f.remedy) for f in self.findings]
+        found = (
+            as_table(("Severity", "Column", "Evidence", "Remedy"), rows) if rows else "<p>The audit found nothing.</p>"
+        )
+        return found + (self._advice and f"<pre>{escape(self._advice)}</pre>")
+
+    @property
+    def _advice(self) -> str:
+        return f"A fit would stop. To go on, paste into the spec:\n\n{self.lines_to_paste()}" if self.stops else ""
 
     def lines_to_paste(self) -> str:
         """Each block's whole `ignore` line, with the columns in doubt added."""

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import obligor
 from obligor.cli import STARTED
-from obligor.cli.display import show_alerts, show_audit, show_results, working
+from obligor.cli.display import show_alerts, show_draft, show_results, working
 from obligor.errors import AuditStop, SpecError
 
 _ALARM = 4
@@ -32,8 +32,8 @@ Seed = Annotated[int, Option(min=0, help="The seed of everything random.")]
 
 
 def _sources(pairs: list[str] | None) -> dict[str, str]:
-    if odd := [pair for pair in pairs or [] if "=" not in pair]:
-        raise SpecError(f"--table {odd[0]}: write it as NAME=SOURCE")
+    if odd := [pair for pair in pairs or [] if "=" not in pair.partition("://")[0]]:
+        raise SpecError(f"--table {odd[0].partition('://')[0]}: write it as NAME=SOURCE")
     return dict(pair.split("=", 1) for pair in pairs or [])
 
 
@@ -51,6 +51,21 @@ def options(_: Annotated[bool, Option("--version", callback=_version, help="Show
 
 
 @app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="A folder of tables, or one file.")],
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The outcome. Default: found from the tables.")] = None,
+    out: Annotated[Path | None, Option(metavar="SPEC", help="Where to write. Default: FOLDER/spec.toml.")] = None,
+) -> None:
+    """Write a commented spec for a folder of tables."""
+    with working() as ask:
+        from obligor.drafting import draft_spec, write_draft
+
+        draft = draft_spec(folder, {"target": target}, ask)
+        path = write_draft(draft, folder, out)
+    show_draft(draft, path)
+
+
+@app.command()
 def audit(
     spec: SpecFile,
     cases: Annotated[
@@ -61,7 +76,7 @@ def audit(
     """Look for leaks. The exit status is 3 if a finding would stop a fit."""
     with working():
         found = obligor.audit_spec(spec, cases)
-    print(found.to_json()) if as_json else show_audit(found)
+    print(found.to_json() if as_json else found)
     raise typer.Exit(AuditStop.exit_status if found.stops else 0)
 
 
@@ -88,8 +103,16 @@ def features(
 
 @app.command()
 def fit(
-    spec: SpecFile,
-    out: Annotated[Path, Option(metavar="MODEL", help="The folder for the model and its report.")],
+    spec: Annotated[str, Argument(metavar="SPEC|FILE", help="A spec; or, with --target, a table of cases.")],
+    out: Annotated[Path, Option(metavar="MODEL", help="The folder for the model and its report.")] = Path("model"),
+    target: Annotated[str | None, Option(metavar="COLUMN", help="Without a spec: the outcome.")] = None,
+    positive: Annotated[
+        list[str] | None, Option(metavar="VALUE", help="With --target: a value that counts as bad. May be repeated.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="COLUMN", help="With --target: the cutoff. Default: found.")] = None,
+    horizon: Annotated[
+        str | None, Option(metavar="TIME", help="With --target: how long an outcome takes to be known, such as 6mo.")
+    ] = None,
     budget: Annotated[
         str | None, Option(metavar="TIME", help="Time for the whole command, such as 120s. Default: by the data.")
     ] = None,
@@ -112,18 +135,27 @@ def fit(
     ] = None,
 ) -> None:
     """Audit the data, fit a model, and write its report."""
-    with working():
+    with working() as ask:
         from obligor.tables.writing import replacing, writer_for
+        from obligor.training.setup import spec_for
 
         write_cases = export_cases and writer_for(export_cases)
+        checked = spec_for(spec, {"target": target, "positive": positive, "time": time, "horizon": horizon}, ask)
         if recalibrate and (start_from is None or export_cases):
             raise SpecError("--recalibrate needs --from MODEL, and has no folds for --export-cases")
         if recalibrate and start_from:
-            model = obligor.recalibrate(start_from, spec, out)
+            model = obligor.recalibrate(start_from, checked, out)
         else:
             names = None if learners is None else learners.lower().replace(",", " ").split()
             model = obligor.fit(
-                spec, out, budget=budget, seed=seed, learners=names, work=work, start_from=start_from, started=STARTED
+                checked,
+                out,
+                budget=budget,
+                seed=seed,
+                learners=names,
+                work=work,
+                start_from=start_from,
+                started=STARTED,
             )
         if export_cases and write_cases and model.training_cases is not None:
             write_cases(model.training_cases)

@@ -4,13 +4,18 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import typer
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from obligor.errors import ObligorError
+
+if TYPE_CHECKING:
+    from obligor.drafting.draft import Asker, Draft, Question
 
 _INTERRUPTED = 130
 
@@ -30,8 +35,11 @@ class _Steps(logging.Handler):
 
 
 @contextmanager
-def working() -> Iterator[None]:
-    """Show progress, and turn the product's own errors into a message and an exit status."""
+def working() -> Iterator["Asker"]:
+    """Show progress, and turn the product's own errors into a message and an exit status.
+
+    Yields what puts a question to the user, if one is at a terminal.
+    """
     console, log = Console(stderr=True), logging.getLogger("obligor")
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
@@ -40,7 +48,7 @@ def working() -> Iterator[None]:
     log.addHandler(handler)
     try:
         with progress.live if console.is_terminal else nullcontext():
-            yield
+            yield partial(_ask, progress)
     except ObligorError as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(error.exit_status) from None
@@ -49,6 +57,38 @@ def working() -> Iterator[None]:
         raise typer.Exit(_INTERRUPTED) from None
     finally:
         log.removeHandler(handler)
+
+
+def _ask(progress: Progress, question: "Question") -> Any:
+    if progress.disable or not sys.stdin.isatty() or not question.options:
+        return question.marker
+    progress.live.stop()
+    options = {str(number): option for number, option in enumerate(question.options.items(), 1)}
+    print(
+        "",
+        question.text,
+        *(f"  {number}. {words}" for number, (words, _) in options.items()),
+        sep="\n",
+        file=sys.stderr,
+    )
+    prompt = f"{'Numbers' if question.takes_several else 'Number'}, or Enter to leave it open: "
+    while True:
+        print(prompt, end="", file=sys.stderr, flush=True)
+        chosen = sys.stdin.readline().replace(",", " ").split()
+        if {*chosen} <= {*options} and (question.takes_several or len(chosen) < 2):
+            break
+    progress.live.start()
+    values = [options[number][1] for number in chosen]
+    return question.marker if not values else values if question.takes_several else values[0]
+
+
+def show_draft(draft: "Draft", path: Path) -> None:
+    from obligor.spec.loading import open_questions
+
+    print(*draft.tree(), "", f"Wrote {path}", sep="\n")
+    if questions := list(open_questions(draft.spec)):
+        print("Before a fit, settle its marked lines:", *(f"  - {question}" for question in questions), sep="\n")
+    print(f"Next: obligor fit {path} --out model")
 
 
 def show_results(summary: dict[str, Any]) -> None:
@@ -71,18 +111,6 @@ def show_results(summary: dict[str, Any]) -> None:
             print(f"Suspect: {finding['table']}.{finding['column']}: {finding['evidence']}")
     for note in summary["notes"]:
         print(f"Note: {note}")
-
-
-def show_audit(audit: Any) -> None:
-    for finding in audit.findings:
-        print(
-            f"{finding.severity:8}{finding.table}.{finding.column} "
-            f"({finding.kind})\n{'':8}{finding.evidence}\n{'':8}{finding.remedy}"
-        )
-    if not audit.findings:
-        print("The audit found nothing.")
-    if audit.stops:
-        print(f"\nA fit would stop. To go on, paste into the spec:\n\n{audit.lines_to_paste()}")
 
 
 def show_alerts(summary: dict[str, Any]) -> None:

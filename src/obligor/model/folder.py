@@ -53,6 +53,8 @@ class Contents:
     documents: dict[str, bytes] = field(default_factory=dict)
     """Files for people, such as the report, by name."""
     wording: dict[str, Wording] = field(default_factory=dict)
+    checksum: str | None = None
+    """As it was saved. Keys that later releases add would change one that is worked out again."""
 
 
 def fingerprint(manifest: Manifest) -> str:
@@ -117,7 +119,7 @@ def read_folder(folder: Path) -> Contents:
         raise ModelError(
             f"{folder} has format {body.get('format')!r}, and this Obligor reads {FORMAT}; upgrade Obligor"
         )
-    if body.pop("checksum", None) != _checksum(body):
+    if (checksum := body.pop("checksum", None)) != _checksum(body):
         raise ModelError(f"{folder / MANIFEST} was changed or damaged; copy the folder again, or refit")
     try:
         manifest = Manifest.model_validate(body, context={"folder": folder})
@@ -127,4 +129,4 @@ def read_folder(folder: Path) -> Contents:
             f"{folder / MANIFEST} cannot be read at {'.'.join(map(str, first['loc']))}: {first['msg']}"
         ) from None
     documents = {name: (folder / name).read_bytes() for name in DOCUMENTS if (folder / name).is_file()}
-    return Contents(manifest, documents, wording_in(folder))
+    return Contents(manifest, documents, wording_in(folder), checksum)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
+from obligor.execution.notebook import framed
 from obligor.execution.progress import step
 from obligor.features.engine import Engine, Matrix
 from obligor.model.blend import Blend
@@ -32,16 +32,18 @@ class Model:
 
     def __init__(self, contents: Contents) -> None:
         self.manifest, self.documents = contents.manifest, contents.documents
+        self._checksum = contents.checksum
         self.plan, self.blend = self.manifest.plan, self.manifest.blend
         nodes = {node.name: node for node in self.plan.features}
         self.explainer = Explainer(self.blend, nodes, self.manifest.baseline, contents.wording)
         self.training_cases: pl.DataFrame | None = None
         """Straight after a fit: each case's sample, fold, label and score. It is not saved with the model."""
 
-    @cached_property
+    @property
     def hash(self) -> str:
         """The checksum in its manifest, which covers all that a score depends on."""
-        return fingerprint(self.manifest)
+        self._checksum = self._checksum or fingerprint(self.manifest)
+        return self._checksum
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -135,11 +137,15 @@ class Model:
         # Wording that was edited for the model being replaced lives on.
         explainer = replace(self.explainer, edited=self.explainer.edited or wording_in(folder))
         write_folder(Contents(self.manifest, self.documents, explainer.wording), folder)
-        self.explainer = explainer
+        self.explainer, self._checksum = explainer, None
 
     def __repr__(self) -> str:
         members = sum(len(bag.members) for bag in self.blend.bags)
         return f"<obligor.Model: {len(self.plan.features)} features, {members} members>"
+
+    def _repr_html_(self) -> str | None:
+        page = self.documents.get("report.html")
+        return framed(page.decode()) if page else None
 
 
 def _top(scores: pl.DataFrame, count: int, per: str) -> pl.DataFrame:

@@ -10,11 +10,12 @@ from typing import Any
 import polars as pl
 
 from obligor.errors import DataError
+from obligor.execution.notebook import framed
 from obligor.report.page import render
 from obligor.tables.writing import replacing, write_workbook
 
 
-@dataclass
+@dataclass(repr=False)
 class Report:
     title: str
     summary: dict[str, Any]
@@ -28,6 +29,12 @@ class Report:
             self.summary,
             {name: table for name, table in self.tables.items() if table.height},
         )
+
+    def __repr__(self) -> str:
+        return f"<obligor.Report: {self.title}, with the tables {', '.join(self.tables)}>"
+
+    def _repr_html_(self) -> str:
+        return framed(self.to_html())
 
     def to_excel(self) -> bytes:
         figures = [

@@ -21,8 +21,8 @@ from obligor.service.settings import Refusal, Settings
 from obligor.spec import CASES
 from obligor.tables.database import Database, read_tables, source_columns
 from obligor.tables.dates import in_zone
+from obligor.tables.frames import Raw
 from obligor.tables.reshape import BLOCK, SOURCE
-from obligor.tables.sources import Raw
 from obligor.tables.typing import Typist
 
 

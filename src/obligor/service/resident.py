@@ -14,8 +14,9 @@ from obligor.features.checks import Extent
 from obligor.model.plan import FeaturePlan
 from obligor.service.settings import Refusal
 from obligor.spec import CASES
+from obligor.spec.reading import Reading
 from obligor.tables.database import read_tables
-from obligor.tables.sources import files_of
+from obligor.tables.sources import files_behind
 from obligor.tables.table import Table
 from obligor.tables.text import as_text
 
@@ -51,7 +52,7 @@ class Resident:
         self._tables = self._read()
 
     def _files(self) -> list[tuple[str, int, int]]:
-        paths = [path for source in self.sources.values() if isinstance(source, str) for path in files_of(source)]
+        paths = [path for source in self.sources.values() for path in files_behind(Reading().at(source))]
         return [(str(path), (facts := path.stat()).st_mtime_ns, facts.st_size) for path in paths]
 
     def _read(self) -> dict[str, Indexed]:

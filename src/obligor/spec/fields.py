@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
 
 from obligor.errors import did_you_mean
+from obligor.spec.addresses import is_url, refuse_password
 from obligor.spec.duration import Duration
 
 ROW_WINDOW = re.compile(r"all|middle|but_first|but_last|(last|first)([1-9]\d{0,5})")
@@ -15,7 +16,9 @@ ROW_WINDOW = re.compile(r"all|middle|but_first|but_last|(last|first)([1-9]\d{0,5
 class Strict(BaseModel):
     """A block of the spec. The docstring under each field is its entry in the spec reference."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True, hide_input_in_errors=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -31,12 +34,18 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple | dict) else [value]
 
 
+def library_of(frame: object) -> str:
+    return type(frame).__module__.partition(".")[0]
+
+
 def _source(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if value is None or isinstance(value, str) or type(value).__module__.split(".")[0] in ("polars", "pandas"):
+    if is_url(value):
+        refuse_password(value)
+    if value is None or isinstance(value, str) or library_of(value) in ("polars", "pandas", "pyspark"):
         return value
-    raise ValueError(f"a source is a file, a glob, a folder, or a Polars or pandas frame, not {type(value).__name__}")
+    raise ValueError(f"a source is a path, a URL, or a Polars, pandas or Spark frame, not {type(value).__name__}")
 
 
 def _key(value: Any) -> Any:

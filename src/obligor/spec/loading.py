@@ -10,10 +10,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from obligor.errors import SpecError, did_you_mean
+from obligor.spec.addresses import anchored
 from obligor.spec.blocks import CASES, Block, Cases, LookedUp, Table
 from obligor.spec.fields import Strict
 from obligor.spec.modelling import Modelling
 from obligor.spec.settings import Decision, Features, Points, ScorecardRules, Validation
+
+UNSETTLED = "TODO:"  # How `init` marks a choice that it leaves to the user.
 
 
 class Spec(Strict):
@@ -61,6 +64,8 @@ def load_spec(spec: SpecLike, *, cases: Any = None) -> Spec:
     folder = Path.cwd()
     if isinstance(spec, str | os.PathLike):
         folder, spec = Path(spec).absolute().parent, _read_toml(Path(spec))
+    if isinstance(spec, Mapping) and (questions := list(open_questions(spec))):
+        raise SpecError(*questions)
     try:
         checked = Spec.model_validate(spec)
     except ValidationError as error:
@@ -81,13 +86,23 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise SpecError(f"cannot read the spec {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise SpecError(f"the spec {path} is not valid TOML in UTF-8: {error}") from None
+        hint = "" if path.suffix.lower() == ".toml" else ". If it is a table of cases, fit it with --target COLUMN"
+        raise SpecError(f"the spec {path} is not valid TOML in UTF-8: {error}{hint}") from None
+
+
+def open_questions(spec: Mapping[str, Any]) -> Iterator[str]:
+    tables = spec.get("tables")
+    for name, block in {CASES: spec.get(CASES), **(tables if isinstance(tables, Mapping) else {})}.items():
+        for key, value in block.items() if isinstance(block, Mapping) else ():
+            for each in value.values() if isinstance(value, Mapping) else [value]:
+                if isinstance(each, str) and each.startswith(UNSETTLED):
+                    yield f"{place(name)} {key} is not settled. {each.removeprefix(UNSETTLED).strip()}"
 
 
 def _anchor(block: Any, folder: Path) -> Any:
     changes: dict[str, Any] = {}
     if isinstance(block.source, str):
-        changes["source"] = str(folder / Path(block.source).expanduser())
+        changes["source"] = anchored(block.source, folder)
     if isinstance(block, Block):
         changes["append"] = {name: _anchor(part, folder) for name, part in block.append.items()}
     return block.model_copy(update=changes)

@@ -12,13 +12,14 @@ from obligor.spec import CASES, Spec
 from obligor.spec.blocks import LookedUp, YearMonth
 from obligor.tables.dates import in_zone, precision_of, zone_of
 from obligor.tables.expressions import CUTOFF, evaluate, inputs
+from obligor.tables.frames import Raw, respell
 from obligor.tables.inference import freeze_column, settle_zone
 from obligor.tables.keys import comparable, integers_if_exact, zeros_matter
 from obligor.tables.lookups import is_lookup, one_row_per_key
 from obligor.tables.reshape import Reader
 from obligor.tables.roles import MADE_TIME, roles, time_column, unknown_columns, with_inputs
 from obligor.tables.schema import Column, Kind, Schema, TableSchema
-from obligor.tables.sources import Raw, read_source, respell
+from obligor.tables.sources import columns_of
 from obligor.tables.table import Table
 from obligor.tables.typing import Typist, matches
 
@@ -106,7 +107,7 @@ def source_columns(spec: Spec, schema: Schema, name: str, needed: Collection[str
 
 
 def _absent(name: str, columns: list[str], source: Any, spec: Spec) -> DataError:
-    present = read_source(source, spec.blocks[name]).frame.columns
+    present = columns_of(spec.blocks[name].at(source))
     listed = ", ".join(map(repr, columns[:10])) + (f" and {len(columns) - 10} more" if len(columns) > 10 else "")
     return DataError(
         f"table {name!r} lacks {listed}, which the model needs; add or rename: {did_you_mean(columns[0], present)}"
@@ -158,8 +159,13 @@ def _ids(spec: Spec, raw: Raw | None) -> pl.DataFrame:
         return pl.DataFrame()
     columns = [raw.frame.get_column(name) for name in spec.cases.id if name in raw.frame.columns]
     if raw.separator:
-        columns = [integers_if_exact(column.str.strip_chars().str.replace(r"^(\d+)\.0+$", "$1")) for column in columns]
+        columns = list(map(_plain_id, columns))
     return pl.DataFrame(columns or {ROW_NUMBER: np.arange(1, raw.frame.height + 1)})
+
+
+def _plain_id(text: pl.Series) -> pl.Series:
+    exact = integers_if_exact(text)
+    return exact if exact is not text else integers_if_exact(text.str.strip_chars().str.replace(r"^(\d+)\.0+$", "$1"))
 
 
 def _finish(database: Database, *, is_learning: bool) -> None:

@@ -1,6 +1,7 @@
 """Delimited text files, as people really save them."""
 
 import bz2
+import codecs
 import csv
 import gzip
 import io
@@ -9,32 +10,34 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import polars as pl
 from charset_normalizer import from_bytes
 
 from obligor.errors import DataError
 from obligor.spec.reading import Reading
+from obligor.tables.margins import column_names, header_row, without_empty_rows, without_footer
 
 _SEPARATORS = ",;\t|"
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030"]
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030"]
 _HEAD_BYTES = 1 << 18
 _HEAD_ROWS = 300
 # Not plain: a leading zero, more digits than a float holds, and 1.234, whose dot may mark thousands.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?|")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}|-?\d{1,3}|")
-_TOTAL_LABEL = r"(?i)^\s*(grand |sub)?(totals?|sum)\s*:?\s*$"
+_UNREADABLE = (OSError, EOFError, LookupError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error)
 
 
 @dataclass(frozen=True)
 class _Layout:
     separator: str
     skip_lines: int
+    """Up to the end of the header, whose cells may hold line breaks."""
     header: list[str]
     sample: list[list[str]]
 
@@ -43,7 +46,7 @@ def _open_zip(path: Path, _mode: str) -> IO[bytes]:
     archive = zipfile.ZipFile(path)
     members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
     if len(members) != 1:
-        raise DataError(f"{path} holds {len(members)} files; unpack it and name the one to read")
+        raise ValueError(f"it holds {len(members)} files; unpack it and name the one to read")
     return archive.open(members[0])
 
 
@@ -51,61 +54,87 @@ OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".
 
 
 def read_delimited(
-    path: Path, reading: Reading, wanted: Callable[[str], bool], as_text: Callable[[str], bool]
-) -> tuple[pl.DataFrame, str]:
-    """Return the table and its separator. Columns of plain numbers come as floats, and all others as text."""
+    path: Path, reading: Reading, wanted: Callable[[str], bool], as_text: Callable[[str], bool], size: int | None = None
+) -> Iterator[tuple[pl.DataFrame, str]]:
+    """Yield the table and its separator: whole, or about `size` bytes at a time.
+
+    Columns of plain numbers come as floats, and all others as text.
+    """
     try:
-        content, head = _content(path, reading.encoding)
-        layout = _layout(head, reading.separator, path)
-        try:
-            frame = _parse(content, layout, wanted, as_text)
-        except pl.exceptions.ComputeError:  # A column stopped being plain numbers after the sample.
-            frame = _parse(content, layout, wanted, lambda _: True)
-    except (OSError, EOFError, LookupError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error) as error:
-        raise DataError(f"cannot read {path}: {error}") from None
+        encoding, head = _beginning(path, reading.encoding)
+        layout = _layout(head, reading.separator)
+        names, skip = column_names(layout.header), layout.skip_lines
+        if not layout.sample:
+            yield pl.DataFrame(schema={name: pl.String for name in names if wanted(name)}), layout.separator
+            return
+        is_native = encoding == "utf_8" and "\n" in head and path.suffix.lower() not in OPENERS
+        for content, is_last in [(path, True)] if is_native and not size else _blocks(path, encoding, size):
+            try:
+                frame = _parse(content, layout, skip, as_text)
+            except pl.exceptions.ComputeError:  # A column stopped being plain numbers after the sample.
+                frame = _parse(content, layout, skip, lambda _: True)
+            frame, skip = without_empty_rows(frame.select(exactly(names))), 0
+            frame = without_footer(frame) if is_last else frame
+            yield frame.select(exactly(list(filter(wanted, names)))), layout.separator
     except (UnicodeError, pl.exceptions.PolarsError) as error:
         raise DataError(f"cannot read {path}: {_cause(path, error)}") from None
-    return frame, layout.separator
+    except _UNREADABLE as error:
+        raise DataError(f"cannot read {path}: {error}") from None
 
 
-def _content(path: Path, encoding: str | None) -> tuple[Path | bytes, str]:
-    """The file in a form that Polars reads, and its first lines as text."""
-    opener = OPENERS.get(path.suffix.lower(), open)
-    with opener(path, "rb") as file:
+def _open(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], OPENERS.get(path.suffix.lower(), open)(path, "rb"))
+
+
+def _beginning(path: Path, encoding: str | None) -> tuple[str, str]:
+    """The file's encoding, and its first lines."""
+    with _open(path) as file:
         head = file.read(_HEAD_BYTES)
-        is_whole = len(head) < _HEAD_BYTES
-        lines = head if is_whole or b"\0" in head else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
-        if encoding is None:
-            guesses = from_bytes(lines, cp_isolation=_ENCODINGS, threshold=1.0)
-            # Other encodings almost never pass for UTF-8, so it wins wherever it fits.
-            guess = next((each for each in guesses if each.encoding == "utf_8" and b"\0" not in lines), guesses.best())
-            encoding = guess.encoding if guess else "utf_8"
-        if encoding in ("ascii", "utf_8") and b"\n" in head and opener is open:
-            return path, lines.decode("utf-8-sig")
-        encoding = "utf_8" if encoding == "ascii" else encoding
-        text = io.TextIOWrapper(io.BytesIO(head + file.read()), encoding).read().removeprefix("\ufeff")
-    return text.encode(), text if len(text) < _HEAD_BYTES else text[: text.rfind("\n", 0, _HEAD_BYTES) + 1] or text
+    is_whole = len(head) < _HEAD_BYTES
+    lines = head if is_whole or b"\0" in head else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
+    if encoding is None:
+        # Other encodings almost never pass for UTF-8, so it wins wherever it fits.
+        is_utf8 = b"\0" not in lines and lines.decode(errors="ignore").encode() == lines
+        guess = None if is_utf8 else from_bytes(lines, cp_isolation=_ENCODINGS, threshold=1.0).best()
+        encoding = guess.encoding if guess else "utf_8"
+    text = codecs.getincrementaldecoder(encoding)().decode(lines).removeprefix("\ufeff")
+    return encoding, text if is_whole else text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text
 
 
-def _layout(head: str, separator: str | None, path: Path) -> _Layout:
+def _blocks(path: Path, encoding: str, size: int | None) -> Iterator[tuple[bytes, bool]]:
+    """Whole rows as UTF-8, and whether they are the last."""
+    with io.TextIOWrapper(_open(path), encoding) as file:
+        size = max(size, _HEAD_BYTES) if size else -1
+        held = file.read(size).removeprefix("\ufeff")
+        while more := file.read(size):
+            end = held.rfind("\n") + 1
+            quotes = held.count('"', 0, end)
+            while quotes % 2:  # That line break is inside a quoted value.
+                end, later = held.rfind("\n", 0, end - 1) + 1, end
+                quotes -= held.count('"', end, later)
+            if end and len(more) == size:  # A short remainder stays with its neighbour, to tell a footer from data.
+                yield held[:end].encode(), False
+                held = held[end:]
+            held += more
+        yield held.encode(), True
+
+
+def _layout(head: str, separator: str | None) -> _Layout:
     """Find the separator that splits the most rows evenly, and the header below any title."""
-    if not head.strip():
-        raise DataError(f"{path} is empty; it needs at least a header row")
+    if not re.search(r"[^\s,;|\"]", head):
+        raise ValueError("it is empty; it needs at least a header row")
     candidates = []
     for mark in separator or _SEPARATORS:
         reader = csv.reader(io.StringIO(head, newline=""), delimiter=mark)
-        rows, line = [], 0
+        rows = []
         for row in islice(reader, _HEAD_ROWS):
             if any(cell.strip() for cell in row):
-                rows.append((line, [cell.strip() for cell in row]))
-            line = reader.line_num
+                rows.append((reader.line_num, [cell.strip() for cell in row]))
         if not rows:
             continue
         widths = Counter(len(row) for _, row in rows)
         width = max(widths, key=lambda w: (widths[w] * min(w, 3), w))
-        filled = [sum(map(bool, row)) for _, row in rows]
-        least = min(max(filled), max(2, 0.6 * max(filled)))
-        at = next((i for i, (_, row) in enumerate(rows) if len(row) >= width and filled[i] >= least), 0)
+        at = header_row([row for _, row in rows], width)
         line, header = rows[at]
         even = sum(len(row) == width for _, row in rows) / len(rows)
         sample = [row for _, row in rows[at + 1 :]]
@@ -113,68 +142,27 @@ def _layout(head: str, separator: str | None, path: Path) -> _Layout:
     return _Layout(*max(candidates, key=lambda candidate: candidate[0])[1:])
 
 
-def _parse(
-    content: Path | bytes, layout: _Layout, wanted: Callable[[str], bool], as_text: Callable[[str], bool]
-) -> pl.DataFrame:
-    named = [name for name in layout.header if name]
-    if repeated := [name for name, count in Counter(named).items() if count > 1]:
-        raise csv.Error(f"the header has {repeated[0]!r} more than once; give each column its own name")
+def _parse(content: Path | bytes, layout: _Layout, skip: int, as_text: Callable[[str], bool]) -> pl.DataFrame:
     schema: dict[str, Any] = {}
     for at, name in enumerate(layout.header):
         cells = [row[at] for row in layout.sample if at < len(row)]
         is_plain = any(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
         is_unsure = any("." in cell for cell in cells) and all(map(_MAYBE_THOUSANDS.fullmatch, cells))
         schema[name or f"\0{at}"] = pl.Float64 if is_plain and not is_unsure and not as_text(name) else pl.String
-    if not layout.sample:
-        return pl.DataFrame(schema={name: pl.String for name in named if wanted(name)})
-    frame = pl.read_csv(
+    return pl.read_csv(
         content,
         separator=layout.separator,
-        skip_lines=layout.skip_lines + 1,
+        skip_lines=skip,
         has_header=False,
         schema=schema,
         glob=False,
         missing_columns="insert",
     )
-    # A column with no name is a saved row index or a stray separator.
-    return _without_footer(_without_empty_rows(frame.select(_exactly(named)))).select(
-        _exactly(list(filter(wanted, named)))
-    )
 
 
-def _exactly(names: list[str]) -> pl.Expr:
+def exactly(names: list[str]) -> pl.Expr:
+    """These columns, though their names may look like patterns."""
     return pl.selectors.by_name(names).as_expr()
-
-
-def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
-    if any(column.dtype != pl.String and not column.null_count() for column in frame) or not frame.width:
-        return frame
-    first = frame.to_series()
-    if not (suspects := _is_blank(first)).any():
-        return frame
-    for column in frame:
-        suspects &= _is_blank(column)
-    return frame.filter(~suspects)
-
-
-def _is_blank(column: pl.Series) -> pl.Series:
-    return column.str.strip_chars().fill_null("") == "" if column.dtype == pl.String else column.is_null()
-
-
-def _without_footer(frame: pl.DataFrame) -> pl.DataFrame:
-    """Drop closing totals and notes: a totals label, or a lone phrase, in a column that otherwise holds no words."""
-    if frame.width < 2 or frame.dtypes[0] != pl.String:
-        return frame
-    for _ in range(5):
-        first = frame.to_series().tail(200)
-        if len(first) < 3 or first[:-6].str.contains(r"\p{L} ").any():
-            break
-        is_total = first.str.contains(_TOTAL_LABEL).fill_null(False)
-        is_alone = not any(frame.row(-1)[1:]) and " " in (first[-1] or "").strip()
-        if not ((is_total[-1] and is_total.sum() <= 2) or (is_alone and re.search(r"[^\W\d]{3}", first[-1]))):
-            break
-        frame = frame[:-1]
-    return frame
 
 
 def _cause(path: Path, error: Exception) -> str:

@@ -9,7 +9,8 @@ from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.spec import Block
 from obligor.spec.loading import place
 from obligor.spec.reading import Reading
-from obligor.tables.sources import Raw, concat, read_source, respell
+from obligor.tables.frames import Raw, concat, respell
+from obligor.tables.sources import read_source
 
 SOURCE, BLOCK = "source", "block"
 
@@ -40,16 +41,13 @@ class Reader:
         return Raw(_stack(frame, name, block) if block.stack else frame, raw.separator)
 
     def _source(self, name: str, reading: Reading, wanted: Collection[str] | None, as_text: Collection[str]) -> Raw:
-        source = self._replacements.get(name, reading.source)
-        if source is None:
+        reading = reading.at(self._replacements.get(name, reading.source))
+        if reading.source is None:
             raise DataError(f"table {name!r} was a frame at fit, so the model cannot find it; pass it by that name")
-        if name in self._replacements and source is not reading.source:
-            reading = Reading()  # Another file may be spelled another way.
-        identity = source if isinstance(source, str) else id(source)
-        key = (identity, reading.separator, reading.encoding, wanted and frozenset(wanted), frozenset(as_text))
+        key = (reading.identity, reading.separator, reading.encoding, wanted and frozenset(wanted), frozenset(as_text))
         if key not in self._read:
             try:
-                self._read[key] = read_source(source, reading, wanted=wanted, as_text=as_text)
+                self._read[key] = read_source(reading, wanted=wanted, as_text=as_text)
             except DataError as error:
                 raise DataError(f"table {name!r}: {error}") from None
         return self._read[key]

@@ -55,14 +55,10 @@ def roles(spec: Spec, name: str) -> Roles:
     mentioned |= {"record": table.record or [], "embed": _given(table.embed)}
     structure = [*keys, *dates, *numbers, *table.order]
     # A column that links the same file under another key is an id here too.
-    twins = [t for t in spec.tables.values() if t.source is table.source or _same_file(t.source, table.source)]
+    twins = [t for t in spec.tables.values() if t.identity == table.identity]
     others = [column for twin in twins for column in twin.key.values()]
     others += [each.per for each in table.features if each.per and each.per != table.parent]
     return Roles([*keys, *others], dates, structure, spec.cases.protected, mentioned)
-
-
-def _same_file(left: object, right: object) -> bool:
-    return isinstance(left, str) and isinstance(right, str) and left == right
 
 
 def _given(*names: str | None) -> list[str]:

@@ -1,37 +1,47 @@
-"""Turn a source (a file, a glob, a folder or a frame) into one untyped frame."""
+"""Turn a source (a file, a glob, a folder, a database or a frame) into untyped frames."""
 
 import glob
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 
-from obligor.errors import DataError, did_you_mean
+from obligor.errors import DataError, did_you_mean, needs_extra
+from obligor.spec.addresses import anchored, is_url
+from obligor.spec.fields import library_of
 from obligor.spec.reading import Reading
-from obligor.tables.delimited import OPENERS, read_delimited
+from obligor.tables.delimited import OPENERS, exactly, read_delimited
+from obligor.tables.frames import Raw, concat, fold
+from obligor.tables.keys import integers_if_exact
+from obligor.tables.sql import is_sqlite, read_server, read_sqlite
+from obligor.tables.workbooks import WORKBOOKS, read_sheet
 
-_PARQUET = (".parquet", ".pq")
-_ARROW = (".arrow", ".feather", ".ipc")
-_JSON_LINES = (".jsonl", ".ndjson")
-_IN_FOLDERS = (*_PARQUET, *_ARROW, *_JSON_LINES, *OPENERS, ".csv", ".tsv", ".txt", ".asc")
-
-
-@dataclass(frozen=True)
-class Raw:
-    """A table as its source spells it. `separator` is set where that was delimited text."""
-
-    frame: pl.DataFrame
-    separator: str | None = None
+_CELL_BYTES = 8
 
 
-@lru_cache(20_000)
-def fold(name: str) -> str:
-    """A header without the differences that retyping it makes: letter case, spaces and underscores."""
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+def _scan_statistical(file: Path) -> pl.LazyFrame:
+    try:
+        from polars_readstat import scan_readstat
+    except ImportError:
+        raise DataError(needs_extra(f"reading {file.name}", "io")) from None
+    return scan_readstat(str(file), missing_string_as_null=True, preserve_order=True)
+
+
+_STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav")
+_SLICEABLE: dict[str, Callable[[Path], pl.LazyFrame]] = {
+    **dict.fromkeys((".parquet", ".pq"), lambda file: pl.scan_parquet(file, glob=False, hive_partitioning=False)),
+    **dict.fromkeys((".arrow", ".feather", ".ipc"), lambda file: pl.scan_ipc(file, glob=False)),
+}
+_SCANS = _SLICEABLE | {
+    **dict.fromkeys((".jsonl", ".ndjson"), lambda file: pl.scan_ndjson(file.read_bytes(), infer_schema_length=None)),
+    ".json": lambda file: pl.read_json(file, infer_schema_length=None).lazy(),
+    **dict.fromkeys(_STATISTICAL, _scan_statistical),
+}
+ENDINGS = {*_SCANS, *OPENERS, *WORKBOOKS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
 
 
 def files_of(source: str) -> list[Path]:
@@ -43,7 +53,7 @@ def files_of(source: str) -> list[Path]:
         found = [
             file
             for file in path.rglob("*")
-            if file.suffix.lower() in _IN_FOLDERS and not any(p[0] in "._" for p in file.relative_to(path).parts)
+            if file.suffix.lower() in ENDINGS and not any(p[0] in "._" for p in file.relative_to(path).parts)
         ]
     else:
         found = [path] if path.exists() else [Path(name) for name in glob.glob(source, recursive=True)]  # noqa: PTH207
@@ -53,28 +63,155 @@ def files_of(source: str) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
 
 
-def read_source(
-    source: Any, reading: Reading, *, wanted: Collection[str] | None = None, as_text: Collection[str] = ()
-) -> Raw:
-    """Read the `wanted` columns (default: all). In text files, the `as_text` ones keep their spelling."""
-    if not isinstance(source, str | Path):
-        return Raw(_from_frame(source))
-    keep = None if wanted is None else set(map(fold, wanted))
-    files = files_of(str(source))
-    shards = [_read_file(file, Path(source), reading, keep, set(map(fold, as_text))) for file in files]
-    for file, shard in zip(files[1:], shards[1:], strict=True):
-        if odd := set(map(fold, shard.frame.columns)) ^ set(map(fold, shards[0].frame.columns)):
-            raise DataError(f"only one of {files[0]} and {file} has the column {min(odd)!r}; shards need equal columns")
-    return Raw(concat([shard.frame for shard in shards]), shards[0].separator)
+@dataclass(frozen=True)
+class Piece:
+    """A part of a source that can be read on its own: a file, a range of its rows, a query or a frame."""
+
+    reading: Reading
+    file: Path | None = None
+    rows: tuple[int, int] | None = None
+    """The first row, and how many."""
+
+    def read(self, wanted: Collection[str] | None, as_text: Collection[str], size: int | None = None) -> Iterator[Raw]:
+        """The `wanted` columns (default: all), whole or about `size` bytes at a time.
+
+        In text files, the `as_text` ones keep their spelling.
+        """
+        keep, spelled = None if wanted is None else set(map(fold, wanted)), set(map(fold, as_text))
+
+        def is_wanted(name: str) -> bool:
+            return keep is None or fold(name) in keep
+
+        file, reading = self.file, self.reading
+        raws: Iterator[Raw]
+        try:
+            if file and file.suffix.lower() not in (*_SCANS, *WORKBOOKS) and not is_sqlite(file):
+                raws = (
+                    Raw(*each) for each in read_delimited(file, reading, is_wanted, lambda n: fold(n) in spelled, size)
+                )
+            else:
+                raws = map(Raw, self._frames(is_wanted, size))
+            for raw in raws:
+                folders = {n: v for n, v in self._partitions().items() if is_wanted(n) and n not in raw.frame.columns}
+                yield replace(raw, frame=raw.frame.with_columns(**folders)) if folders else raw
+        except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, RuntimeError) as error:
+            raise DataError(f"cannot read {file or 'the frame'}: {error}") from None
+
+    def _frames(self, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+        file, reading = self.file, self.reading
+        if file and (scan := _SCANS.get(file.suffix.lower())):
+            lazy = scan(file) if self.rows is None else scan(file).slice(*self.rows)
+            names = list(filter(is_wanted, lazy.collect_schema()))
+            lazy, rows = lazy.select(exactly(names)), size and _rows_in(size, len(names))
+            parts = lazy.collect_batches(chunk_size=rows) if rows and self.rows is None else [lazy.collect()]
+            is_empty = True
+            for part in parts:
+                is_empty = False
+                yield _with_integers(part) if file.suffix.lower() in _STATISTICAL else part
+            yield from [lazy.clear().collect()] if is_empty else ()
+            return
+        frames: Iterator[pl.DataFrame]
+        if file and file.suffix.lower() in WORKBOOKS:
+            frames = iter([_with_integers(read_sheet(file, reading.sheet))])
+        elif file:
+            frames = read_sqlite(file, reading.table, reading.query)
+        elif is_url(reading.source):
+            frames = map(_with_integers, read_server(reading.source, reading.table, reading.query))
+        else:
+            frames = iter([_from_frame(reading.source)])
+        for frame in frames:
+            yield from frame.iter_slices(_rows_in(size, frame.width)) if size and frame.height else [frame]
+
+    def _partitions(self) -> dict[str, pl.Expr]:
+        """The columns that the names of the file's folders give, as in `year=2024/`."""
+        if not self.file or not Path(self.reading.source).is_dir():
+            return {}
+        pairs = (
+            folder.split("=", 1) for folder in self.file.relative_to(self.reading.source).parts[:-1] if "=" in folder
+        )
+        return {
+            name: pl.lit(None if value.startswith("__HIVE") else unquote(value), pl.String) for name, value in pairs
+        }
 
 
-def columns_of(source: Any) -> list[str]:
-    return read_source(source, Reading()).frame.columns
+def _rows_in(size: int, width: int) -> int:
+    return max(size // (_CELL_BYTES * max(width, 1)), 100)
+
+
+def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
+    """These formats hold every number as a float, a decimal or text, which would turn the id 7 into 7.0."""
+
+    def is_whole(column: pl.Series) -> bool:
+        most = 1e15 if column.dtype.is_float() else 9e18
+        numbers = column.cast(pl.Float64)
+        return all(((part % 1 == 0) & (part.abs() < most)).all() for part in (numbers.head(100), numbers))
+
+    whole = [c.cast(pl.Int64) for c in frame if c.dtype in (pl.Float64, pl.Decimal) and is_whole(c)]
+    return frame.with_columns(*whole, *(integers_if_exact(c) for c in frame if c.dtype == pl.String))
+
+
+def _located(reading: Reading) -> Reading:
+    """With a path as text, and with the sheet or table that a source written as `SOURCE#NAME` names."""
+    if not isinstance(reading.source, str | Path):
+        return reading
+    source = str(reading.source)
+    source = anchored(source, Path()) if is_url(source) else source
+    base, mark, name = source.rpartition("#")
+    if mark and "@" not in name and (is_url(base) or (Path(base).is_file() and not Path(source).exists())):
+        return reading.model_copy(update={"source": base, "sheet": name, "table": name, "query": None})
+    return reading.model_copy(update={"source": source})
+
+
+def pieces_of(reading: Reading, size: int | None = None, width: int | None = None) -> list[Piece]:
+    """With `size`, a file that allows it is cut into ranges of about that many bytes, when `width` columns are read."""
+    reading = _located(reading)
+    if not isinstance(reading.source, str) or is_url(reading.source):
+        return [Piece(reading)]
+    pieces = []
+    for file in files_of(reading.source):
+        if size and (shape := shape_of(file)):
+            step = _rows_in(size, width or shape[1])
+            pieces += [Piece(reading, file, (start, step)) for start in range(0, max(shape[0], 1), step)]
+        else:
+            pieces.append(Piece(reading, file))
+    return pieces
+
+
+def files_behind(reading: Reading) -> list[Path]:
+    """None for a frame or a database server."""
+    return [piece.file for piece in pieces_of(reading) if piece.file]
+
+
+def shape_of(file: Path) -> tuple[int, int] | None:
+    """Rows and columns, where the file's format records them."""
+    if (scan := _SLICEABLE.get(file.suffix.lower())) is None:
+        return None
+    try:
+        return scan(file).select(pl.len()).collect().item(), len(scan(file).collect_schema())
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise DataError(f"cannot read {file}: {error}") from None
+
+
+def read_source(reading: Reading, *, wanted: Collection[str] | None = None, as_text: Collection[str] = ()) -> Raw:
+    if isinstance(reading.source, pl.DataFrame):
+        return Raw(reading.source)
+    shards = [(piece.file, raw) for piece in pieces_of(reading) for raw in piece.read(wanted, as_text)]
+    first, model = shards[0]
+    for file, shard in shards[1:]:
+        if odd := set(map(fold, shard.frame.columns)) ^ set(map(fold, model.frame.columns)):
+            raise DataError(f"only one of {first} and {file} has the column {min(odd)!r}; shards need equal columns")
+    return Raw(concat([shard.frame for _, shard in shards]), model.separator)
+
+
+def columns_of(reading: Reading) -> list[str]:
+    return next(pieces_of(reading, 1)[0].read(None, (), 1)).frame.columns
 
 
 def _from_frame(frame: Any) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
+    if library_of(frame) == "pyspark":
+        return pl.DataFrame(frame.toArrow())
     if not hasattr(frame, "reset_index"):
         raise DataError(f"cannot read a {type(frame).__name__}; pass a path, or a Polars or pandas DataFrame")
     if any(name is not None and name not in frame.columns for name in frame.index.names):
@@ -83,57 +220,3 @@ def _from_frame(frame: Any) -> pl.DataFrame:
         name for name, column in frame.items() if column.dtype == object and column.dropna().map(type).nunique() > 1
     ]
     return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string")).rename(columns=str))
-
-
-def _read_file(file: Path, root: Path, reading: Reading, keep: set[str] | None, as_text: set[str]) -> Raw:
-    def wanted(name: str) -> bool:
-        return keep is None or fold(name) in keep
-
-    suffix, separator = file.suffix.lower(), None
-    if suffix in (*_PARQUET, *_ARROW, *_JSON_LINES):
-        try:
-            lazy = _scan(file, suffix)
-            frame = lazy.select(pl.selectors.by_name(list(filter(wanted, lazy.collect_schema())))).collect()
-        except (OSError, pl.exceptions.PolarsError) as error:
-            raise DataError(f"cannot read {file}: {error}") from None
-    else:
-        frame, separator = read_delimited(file, reading, wanted, lambda name: fold(name) in as_text)
-    for folder in file.relative_to(root).parts[:-1] if root.is_dir() else ():
-        name, is_partition, value = folder.partition("=")
-        if is_partition and wanted(name) and name not in frame.columns:
-            frame = frame.with_columns(pl.lit(None if value.startswith("__HIVE") else value, pl.String).alias(name))
-    return Raw(frame, separator)
-
-
-def _scan(file: Path, suffix: str) -> pl.LazyFrame:
-    if suffix in _PARQUET:
-        return pl.scan_parquet(file, glob=False, hive_partitioning=False)
-    return pl.scan_ipc(file, glob=False) if suffix in _ARROW else pl.scan_ndjson(file, infer_schema_length=None)
-
-
-def respell(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
-    """Give columns the spelling that they have in `names`, where only the letter case or spacing differs."""
-    present = frame.columns
-    absent = {fold(name): name for name in set(names).difference(present)}
-    if not absent:
-        return frame
-    return frame.rename({c: absent.pop(fold(c)) for c in present if c not in names and fold(c) in absent})
-
-
-def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Stack frames. A column whose type differs between them becomes text, to be typed as a whole."""
-    if len(frames) == 1:
-        return frames[0]
-    frames = [respell(frame, frames[0].columns) for frame in frames]
-    types: dict[str, set[pl.DataType]] = {}
-    for column in (column for frame in frames for column in frame if column.null_count() < len(column)):
-        types.setdefault(column.name, set()).add(column.dtype)
-
-    def align(column: pl.Series) -> pl.Series:
-        found = types.get(column.name, set())
-        if column.null_count() == len(column):
-            return pl.repeat(None, len(column), eager=True).alias(column.name)
-        is_small = all(t.is_numeric() for t in found) and not (column.cast(pl.Float64).abs() >= 2**53).any()
-        return column if len(found) == 1 or is_small else column.cast(pl.String)
-
-    return pl.concat([pl.DataFrame([align(column) for column in frame]) for frame in frames], how="diagonal_relaxed")

@@ -10,10 +10,10 @@ import polars as pl
 from obligor.errors import DataError
 from obligor.spec import DAY, Block
 from obligor.tables.dates import parse_dates, share_dated
+from obligor.tables.frames import Raw, fold
 from obligor.tables.keys import parse_key
 from obligor.tables.numbers import decimal_mark, first_number, holds_one_unit, parse_numbers, share_numeric
 from obligor.tables.schema import Column
-from obligor.tables.sources import Raw, fold
 from obligor.tables.text import FALSE, FEW, TRUE, as_text, label, labels, refuse_unread, without_blanks
 
 Setting = TypeVar("Setting")

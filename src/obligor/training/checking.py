@@ -9,7 +9,8 @@ from obligor.execution.progress import step
 from obligor.features.engine import Engine
 from obligor.spec import CASES, SpecLike, load_spec
 from obligor.tables.database import read_tables
-from obligor.tables.sources import columns_of, fold
+from obligor.tables.frames import fold
+from obligor.tables.sources import columns_of
 
 
 def audit_spec(spec: SpecLike, cases: Any = None) -> Audit:
@@ -21,7 +22,7 @@ def audit_spec(spec: SpecLike, cases: Any = None) -> Audit:
     sample, scoring = load_sample(load_spec(spec)), None
     if cases is not None:
         database = sample.database
-        present = set(map(fold, columns_of(cases)))
+        present = set(map(fold, columns_of(database.spec.cases.at(cases))))
         shared = [
             name for name in database.cases.columns if fold(name) in present and name != database.spec.cases.target
         ]

@@ -12,7 +12,7 @@ from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
 from obligor.model.blend import Blend
 from obligor.search.problem import thin
-from obligor.tables.sources import files_of
+from obligor.tables.sources import files_behind
 from obligor.training.outcome import Outcome
 from obligor.validation.assessment import Scored, frame, without_nan
 from obligor.validation.metrics import Stability, auroc, ginis_by, log_loss, logit, rows_by
@@ -33,16 +33,14 @@ def inputs(outcome: Outcome) -> pl.DataFrame:
             "kind": kind,
             "rows": outcome.sample.waterfall["cases read"] if kind == "cases" else table.height,
         }
-        for source in [block.source, *(part.source for part in block.append.values())]:
-            if isinstance(source, str):
-                for path in files_of(source):
-                    with path.open("rb") as file:
-                        rows.append(
-                            about | {"file": path.name, "SHA-256": hashlib.file_digest(file, "sha256").hexdigest()}
-                        )
-            else:
+        for reading in [block, *block.append.values()]:
+            for path in (paths := files_behind(reading)):
+                with path.open("rb") as file:
+                    rows.append(about | {"file": path.name, "SHA-256": hashlib.file_digest(file, "sha256").hexdigest()})
+            if not paths:
                 content = pl.DataFrame(table.columns).hash_rows().to_numpy().tobytes()
-                rows.append(about | {"file": "(in memory)", "SHA-256": hashlib.sha256(content).hexdigest()})
+                origin = reading.source if isinstance(reading.source, str) else "(in memory)"
+                rows.append(about | {"file": origin, "SHA-256": hashlib.sha256(content).hexdigest()})
     return frame(rows)
 
 

@@ -22,7 +22,7 @@ _TARGET = "(target)"
 def _frame(cases: Any) -> pl.DataFrame:
     if isinstance(cases, np.ndarray | list):
         return pl.from_numpy(np.asarray(cases), orient="row")
-    return read_source(cases, Reading()).frame
+    return read_source(Reading().at(cases)).frame
 
 
 def _with_cases(spec: SpecLike | None, cases: pl.DataFrame, y: np.ndarray | None) -> Spec:

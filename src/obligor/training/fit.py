@@ -1,9 +1,10 @@
 """The fit, top to bottom."""
 
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import replace
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -19,21 +20,25 @@ from obligor.model.scorer import Model
 from obligor.search.assembly import Refit, from_folds
 from obligor.search.portfolio import Shape, portfolio
 from obligor.search.tournament import Tournament
-from obligor.spec import SpecLike, load_spec
+from obligor.spec import SpecLike
 from obligor.spec.duration import parse_seconds
 from obligor.spec.modelling import Modelling
 from obligor.training.evaluation import ModelLike, as_model, reported_columns
 from obligor.training.finishing import finish
 from obligor.training.outcome import Outcome, Work
-from obligor.training.setup import check_choices, make_problem, make_split, population
+from obligor.training.setup import check_choices, make_problem, make_split, population, spec_for
 from obligor.training.sizing import Sizing, default_budget, least_budget
 from obligor.validation.folds import Split
 
 
 def fit(
-    spec: SpecLike,
+    spec: SpecLike | Any,
     out: str | os.PathLike[str] | None = None,
     *,
+    target: str | None = None,
+    positive: Any = None,
+    time: str | None = None,
+    horizon: str | None = None,
     budget: str | float | None = None,
     seed: int = 0,
     learners: Sequence[str] | None = None,
@@ -43,12 +48,14 @@ def fit(
 ) -> Model:
     """Fit a model from a spec, and save it to the folder `out` if that is given.
 
+    With `target`, `spec` is instead one table of cases (a file or a frame), and `positive`, `time` and `horizon` mean
+    what they do in `[cases]`.
     `budget` is the time for the whole fit, such as `"120s"`; by default it scales with the data. `work` fixes how many
     candidates are tried, whatever the time, so that the same `seed` gives the same scores. `start_from` is a model
     whose features are to be kept. `started` is the `time.perf_counter()` from which the budget counts.
     """
-    started = started or time.perf_counter()
-    checked = load_spec(spec)
+    started = started or perf_counter()
+    checked = spec_for(spec, {"target": target, "positive": positive, "time": time, "horizon": horizon})
     if learners is not None:
         checked = checked.model_copy(update={"model": checked.model.model_copy(update={"learners": list(learners)})})
     check_choices(checked)
@@ -65,7 +72,7 @@ def fit(
 
     step("Reading the tables")
     sample = load_sample(checked, seed)
-    spent = time.perf_counter() - started
+    spent = perf_counter() - started
     least = least_budget(spent, sample.database)
     if seconds is not None and seconds < least and not asked:
         raise SpecError(f"a budget of {seconds:g}s is too short for this data; give at least --budget {least:g}s")
@@ -102,9 +109,9 @@ def fit(
 
 def _compile() -> float:
     """Load the kernels, and return the seconds that compiling them took, which the budget leaves out."""
-    before, began = compiling.seconds, time.perf_counter()
+    before, began = compiling.seconds, perf_counter()
     load_everything()
-    return time.perf_counter() - began if compiling.seconds > before else 0.0
+    return perf_counter() - began if compiling.seconds > before else 0.0
 
 
 def _refits(parts: Split, cases: int, rules: Modelling) -> list[np.ndarray]:

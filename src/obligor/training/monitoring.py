@@ -17,7 +17,8 @@ from obligor.monitor import Comparison, drift
 from obligor.report import Report
 from obligor.spec import CASES
 from obligor.tables.database import Database
-from obligor.tables.sources import columns_of, fold
+from obligor.tables.frames import fold
+from obligor.tables.sources import columns_of
 from obligor.tables.table import micros
 from obligor.training.evaluation import ModelLike, as_model, scored_cases
 from obligor.validation import assessment
@@ -31,7 +32,7 @@ def monitor_model(model: ModelLike, cases: Any, tables: Sources | None = None, *
     model = as_model(model)
     own = model.plan.spec.cases
     step("Reading the tables")
-    has_labels = bool(own.label or own.events) or fold(own.target or "") in map(fold, columns_of(cases))
+    has_labels = bool(own.label or own.events) or fold(own.target or "") in map(fold, columns_of(own.at(cases)))
     also = [(CASES, name) for name in model.summary["entity"]] if has_labels else []
     engine = model.plan.open(cases, tables, allow_stale=list(model.plan.spec.tables), with_labels=has_labels, also=also)
     if not engine.database.cases.height:

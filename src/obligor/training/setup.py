@@ -1,14 +1,19 @@
 """From the labelled cases to a problem that the search can work on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date
 from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from obligor.cases.entities import codes_of, duplicates, entities, together
 from obligor.cases.labels import moment_of
 from obligor.cases.sample import Sample
+from obligor.drafting import draft_spec
+from obligor.drafting.draft import Asker, leave_open
 from obligor.encoders.declared import declared_encoders
 from obligor.encoders.groups import WithinGroup
 from obligor.encoders.proposed import unasked_encoders
@@ -22,11 +27,27 @@ from obligor.learners import LEARNERS
 from obligor.model.scorer import Model
 from obligor.search.problem import Problem, Store
 from obligor.search.selection import DEFAULT_STEPS, STEPS
-from obligor.spec import Spec
+from obligor.spec import Spec, load_spec
+from obligor.spec.loading import open_questions
 from obligor.tables.table import micros
 from obligor.training.sizing import Sizing
 from obligor.validation.folds import Population, Split, periods, split
 from obligor.validation.metrics import METRICS, Outcomes
+
+
+def spec_for(spec: Any, given: Mapping[str, Any], ask: Asker = leave_open) -> Spec:
+    """The spec as given; or, where a target is `given`, the one that `init` would write for a table."""
+    if given["target"] is None:
+        if key := next((key for key, value in given.items() if value), None):
+            raise SpecError(f"--{key} goes with --target; in a spec, set `{key}` in [cases]")
+        return load_spec(spec)
+    if isinstance(spec, Mapping | Spec) or (isinstance(spec, str | PathLike) and Path(spec).suffix == ".toml"):
+        raise SpecError("--target goes with a table; in a spec, set `target` in [cases]")
+    drafted = draft_spec(spec, given, ask).spec
+    if questions := list(open_questions(drafted)):
+        remedy = "Answer with --positive, --time or --horizon; or write a spec with `obligor init`, and fit that."
+        raise SpecError("\n".join([*questions, remedy]))
+    return load_spec(drafted)
 
 
 def check_choices(spec: Spec) -> None:

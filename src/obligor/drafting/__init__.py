@@ -1,0 +1,73 @@
+"""From a folder of tables to a spec."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from obligor.drafting.cases import find_cases, scoring_files
+from obligor.drafting.columns import date_rows, find_missing, find_scheduled, spell_dates
+from obligor.drafting.draft import Asker, Draft, leave_open
+from obligor.drafting.inventory import take_inventory
+from obligor.drafting.links import link_tables, spare_ids
+from obligor.execution.progress import notice, step
+from obligor.spec.addresses import is_url
+from obligor.spec.fields import as_list
+from obligor.tables.frames import fold
+from obligor.tables.writing import replacing
+
+
+def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -> Draft:
+    """`source` is a folder, a file or a frame. `given` holds the keys of [cases] that are settled already."""
+    is_path = isinstance(source, str | os.PathLike) and not is_url(source) and Path(source).exists()
+    tables, left_out = take_inventory(Path(source).absolute() if is_path else source)
+    if not tables:
+        return Draft([], left_out)
+    cases = find_cases(tables, given, ask)
+    others = scoring_files(cases, tables)
+    step("Linking the tables")
+    sections, loose = link_tables(cases, [t for t in tables if t is not cases.table and t not in others])
+    outcome = str(cases.lines.get("target"))
+    for section in sections:
+        if section.parent:
+            date_rows(section)
+        spell_dates(section)
+        find_scheduled(section)
+        ignored = [*spare_ids(section, sections), *section.table.unreadable]
+        if section.parent and not {"time", "offset"} & {*section.lines}:  # An undated copy of the outcome.
+            ignored += [name for name in section.table.columns if fold(name) == fold(outcome)]
+        section.put("ignore", ignored, "These never become features.")
+        find_missing(section, {outcome, *ignored, *as_list(section.lines.get("id", []))})
+    left_out |= {table.name: why for table, why in others.items()}
+    return Draft(sections, left_out | {table.name: "no column links it to the others" for table in loose})
+
+
+def write_draft(draft: Draft, source: Path, out: Path | None) -> Path:
+    """No spec is lost: by default a free name is taken, and a named file that exists is kept as a copy."""
+    if out is None:
+        folder = source if source.is_dir() else source.parent
+        out = _free((folder if os.access(folder, os.W_OK) else Path()) / "spec.toml")
+    text = draft.to_toml(out.absolute().parent)
+    with replacing(out) as new:
+        new.write_text(text, encoding="utf-8")
+        if out.is_file() and out.read_bytes() not in (b"", new.read_bytes()):
+            notice(f"The earlier {out.name} is now {out.rename(_free(out)).name}.")
+    return out
+
+
+def _free(path: Path) -> Path:
+    number, free = 1, path
+    while free.exists():
+        number += 1
+        free = path.with_stem(f"{path.stem}-{number}")
+    return free
+
+
+def init(
+    folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, target: str | None = None
+) -> Path:
+    """Write a commented spec for a folder of tables, and return its path.
+
+    A choice that the data cannot settle is left as a marked line, which `fit` refuses.
+    """
+    return write_draft(draft_spec(folder, {"target": target}), Path(folder), None if out is None else Path(out))

@@ -1,0 +1,126 @@
+"""A spec in the making: its blocks, their commented lines, and the questions that are still open."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import tomlkit
+
+from obligor.drafting.inventory import Found
+from obligor.spec import CASES
+from obligor.spec.loading import UNSETTLED, place
+
+
+@dataclass(frozen=True)
+class Question:
+    """A choice that the data cannot settle, and that could leak or mislabel."""
+
+    text: str
+    options: dict[str, Any]
+    """Each answer in words, with its value in the spec. None leaves the key out."""
+    takes_several: bool = False
+
+    @property
+    def marker(self) -> str:
+        return f"{UNSETTLED} {self.text}"
+
+
+# Gives the chosen value, or the question's marker to leave it open.
+Asker = Callable[[Question], Any]
+
+
+def leave_open(question: Question) -> Any:
+    return question.marker
+
+
+@dataclass(eq=False)
+class Section:
+    """One block of the spec."""
+
+    name: str
+    table: Found
+    ask: Asker
+    parent: "Section | None" = None
+    key: dict[str, str] = field(default_factory=dict)
+    about: str = ""
+    cutoffs: pl.Series | None = None
+    """For each row, the cutoff of the earliest case that can reach it."""
+    lines: dict[str, Any] = field(default_factory=dict)
+    comments: dict[str, str] = field(default_factory=dict)
+    advice: list[str] = field(default_factory=list)
+
+    @property
+    def depth(self) -> int:
+        return self.parent.depth + 1 if self.parent else 0
+
+    def put(self, key: str, value: Any, comment: str = "") -> None:
+        if value not in (None, [], {}):
+            self.lines[key], self.comments[key] = value, comment
+
+    def settle(self, key: str, question: Question) -> Any:
+        """The answer, or else the first option, so that drafting can go on."""
+        answer = self.ask(question)
+        self.put(key, answer)
+        return next(iter(question.options.values()), None) if answer == question.marker else answer
+
+    def block(self) -> dict[str, Any]:
+        reading = self.table.reading
+        return (
+            {"source": reading.source} | reading.model_dump(include={"sheet", "table"}, exclude_none=True) | self.lines
+        )
+
+
+@dataclass
+class Draft:
+    sections: list[Section]
+    left_out: dict[str, str]
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        if not self.sections:
+            return {CASES: {"source": f"{UNSETTLED} No table was found. Which file holds the cases?"}}
+        return {CASES: self.sections[0].block(), "tables": {each.name: each.block() for each in self.sections[1:]}}
+
+    def tree(self) -> list[str]:
+        def below(parent: Section, stem: str) -> Iterator[str]:
+            children = [each for each in self.sections if each.parent is parent]
+            for child in children:
+                is_last = child is children[-1]
+                yield f"{stem}{'`- ' if is_last else '|- '}{child.name}: {child.about}"
+                yield from below(child, stem + ("   " if is_last else "|  "))
+
+        lines = [line for root in self.sections[:1] for line in [f"{root.table.name}: {root.about}", *below(root, "")]]
+        return [_printable(line) for line in lines + [f"Left out {name}: {why}" for name, why in self.left_out.items()]]
+
+    def to_toml(self, folder: Path) -> str:
+        """With paths relative to this folder."""
+        lines = [f"# {line}" for line in self.tree()]
+        lines += ["#", f"# A fit refuses any value that starts with {UNSETTLED[:-1]}. Put the answer in its place."]
+        if not self.sections:
+            return "\n".join([*lines, tomlkit.dumps(self.spec)])
+        for section in self.sections:
+            block = section.block()
+            block["source"] = Path(os.path.relpath(block["source"], folder)).as_posix()
+            lines += ["", place(section.name if section.name.isascii() else f'"{section.name}"')]
+            for key, value in block.items():
+                comment = _printable(section.comments.get(key, ""))
+                spelled = _assignments(key, value)
+                lines += [f"{spelled[0]}  # {comment}" if comment else spelled[0], *spelled[1:]]
+            lines += [f"# {_printable(advice)}" for advice in section.advice]
+        return "\n".join([*lines, ""])
+
+
+def _printable(text: str) -> str:
+    """A name from a file must not end a comment, or steer a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _assignments(key: str, value: Any) -> list[str]:
+    if not isinstance(value, dict):
+        return [f"{key} = {tomlkit.item(value).as_string()}"]
+    pairs = [f"{tomlkit.key(name).as_string()} = {tomlkit.item(each).as_string()}" for name, each in value.items()]
+    inline = f"{key} = {{ {', '.join(pairs)} }}"
+    return [inline] if len(inline) <= 100 else [f"{key}.{pair}" for pair in pairs]

@@ -1,0 +1,226 @@
+"""Find the tables in a folder, and look at their rows."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from obligor.drafting.names import names_code, names_date, names_id, names_no_table, words
+from obligor.errors import DataError
+from obligor.execution.progress import step
+from obligor.spec import CASES, Block
+from obligor.spec.reading import Reading
+from obligor.tables.frames import Raw, concat, fold
+from obligor.tables.keys import parse_key
+from obligor.tables.schema import Column
+from obligor.tables.sources import ENDINGS, columns_of, files_of, pieces_of
+from obligor.tables.sql import is_sqlite, sqlite_tables
+from obligor.tables.text import as_text
+from obligor.tables.typing import Typist
+from obligor.tables.workbooks import WORKBOOKS, sheets_of
+
+_CHUNK_BYTES = 1 << 27
+_MOST_CELLS = 40_000_000
+_DEEPEST = 4
+_DIGIT_SPELLINGS = {6: ["%y%m%d", "%Y%m", "%d%m%y"], 8: ["%Y%m%d", "%d%m%Y", "%m%d%Y"]}
+_DAY_OR_MONTH_FIRST = ["%d/%m/%Y", "%m/%d/%Y"]
+
+
+@dataclass(eq=False)
+class Found:
+    """A table, typed as far as its own values allow."""
+
+    name: str
+    reading: Reading
+    raw: Raw
+    """All its rows, or runs of them from all over a large table."""
+    height: int
+    numbers: dict[str, pl.Series] = field(default_factory=dict)
+    dates: dict[str, pl.Series] = field(default_factory=dict)
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    """For dates that need one: the spellings that fit every value."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    _keys: dict[str, pl.Series | None] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        return self.raw.frame.columns
+
+    @property
+    def is_whole(self) -> bool:
+        return self.raw.frame.height == self.height
+
+    def key(self, name: str) -> pl.Series | None:
+        """A column as a key, unless it cannot be one."""
+        if name not in self._keys:
+            self._keys[name], numbers = None, self.numbers.get(name)
+            if (
+                name not in self.dates
+                and name not in self.unreadable
+                and (numbers is None or not (numbers % 1 > 0).any())
+            ):
+                with suppress(DataError):
+                    self._keys[name] = parse_key(self.raw.frame.get_column(name), name)
+        return self._keys[name]
+
+    @cached_property
+    def distinct(self) -> dict[str, pl.Series]:
+        """The values of each column that looks like a key: by its name, or as a first column that never repeats."""
+        named = [name for name in self.columns if names_id(name) or names_code(name)]
+        keys = {name: self.key(name) for name in dict.fromkeys([*self.columns[:1], *named])}
+        found = {name: key.drop_nulls().unique() for name, key in keys.items() if key is not None}
+        return {
+            name: values
+            for name, values in found.items()
+            if len(values) > 2 and (name in named or len(values) == self.raw.frame.height)
+        }
+
+    def is_unique(self, *names: str) -> bool:
+        """Allowing for a few rows that were saved twice."""
+        rows = self.raw.frame.select(pl.selectors.by_name(names)).drop_nulls()
+        return rows.n_unique() >= 0.98 * rows.height > 0
+
+
+def take_inventory(source: Any) -> tuple[list[Found], dict[str, str]]:
+    """The tables of a folder, a file or a frame, and the files that were left out, with the reason."""
+    found: list[Found] = []
+    left_out: dict[str, str] = {}
+    is_path = isinstance(source, Path)
+    for name, reading in _readings(source, left_out) if is_path else [(CASES, Reading(source=source))]:
+        step(f"Reading {name}")
+        while name in [table.name for table in found]:
+            name += "_2"
+        try:
+            found.append(_look_at(name, reading))
+        except DataError as error:
+            if not is_path or source.is_file():
+                raise
+            left_out[name] = str(error)
+    return found, left_out
+
+
+def _readings(path: Path, left_out: dict[str, str], depth: int = 0) -> Iterator[tuple[str, Reading]]:
+    if not path.is_dir():
+        yield from _within(files_of(str(path))[0])
+        return
+    entries = [entry for entry in sorted(path.iterdir()) if entry.name[0] not in "._~"]
+    families: dict[tuple[str, frozenset[str]], list[Path]] = {}
+    for entry in entries:
+        try:
+            if entry.is_dir():
+                if _is_one_table(entry):
+                    yield _title(entry.name), Reading(source=entry)
+                elif depth < _DEEPEST and not {"manifest.json", "pyvenv.cfg"} & {*os.listdir(entry)}:  # noqa: PTH208
+                    yield from _readings(entry, left_out, depth + 1)
+            elif not entry.is_file() or (entry.suffix.lower() not in ENDINGS and not is_sqlite(entry)):
+                continue
+            elif names_no_table(entry.name):
+                left_out[entry.name] = "by its name, it describes the data or holds results"
+            elif len(within := list(_within(entry))) > 1 or is_sqlite(entry):
+                yield from within
+            else:
+                header = frozenset(map(fold, columns_of(within[0][1])))
+                families.setdefault((_shape(entry.name), header), []).append(entry)
+        except (DataError, OSError) as error:
+            left_out[entry.name] = str(error)
+    for files in families.values():
+        if len(files) > 1 and (pattern := _pattern(files)):
+            yield _title(pattern.split("*")[0].removesuffix("[0-9]")), Reading(source=path / pattern)
+        else:
+            yield from (each for file in files for each in _within(file))
+
+
+def _within(file: Path) -> Iterator[tuple[str, Reading]]:
+    if is_sqlite(file):
+        yield from ((_title(name), Reading(source=file, table=name)) for name in sqlite_tables(file))
+    elif file.suffix.lower() in WORKBOOKS and len(sheets := sheets_of(file)) > 1:
+        yield from ((_title(name), Reading(source=file, sheet=name)) for name in sheets)
+    else:
+        yield _title(file.name), Reading(source=file)
+
+
+def _title(name: str) -> str:
+    return words(name.partition(".")[0]) or "table"
+
+
+def _shape(name: str) -> str:
+    """What the names of shards have in common."""
+    return re.sub(r"[0-9a-f]{8}-[-0-9a-f]{27}|[0-9a-f]{32}|\d+", "#", name)
+
+
+def _is_one_table(folder: Path) -> bool:
+    entries = [entry for entry in folder.iterdir() if entry.name[0] not in "._"]
+    if not any(entry.suffix.lower() in ENDINGS or "=" in entry.name for entry in entries):
+        return False
+    is_partitioned = all("=" in entry.name and entry.is_dir() for entry in entries)
+    return is_partitioned or (len({_shape(entry.name) for entry in entries}) == 1 and "#" in _shape(entries[0].name))
+
+
+def _pattern(files: list[Path]) -> str | None:
+    """A glob for just these files."""
+    start = re.sub(r"\d+$", "", os.path.commonprefix([file.name for file in files]))  # noqa: RUF071
+    patterns = (start + middle + "".join(files[0].suffixes) for middle in ("*", "[0-9]*"))
+    return next((pattern for pattern in patterns if set(files[0].parent.glob(pattern)) == set(files)), None)
+
+
+def _look_at(name: str, reading: Reading) -> Found:
+    parts: list[pl.DataFrame] = []
+    height, separator = 0, None
+    for raw in (raw for piece in pieces_of(reading, _CHUNK_BYTES) for raw in piece.read(None, (), _CHUNK_BYTES)):
+        height, separator = height + raw.frame.height, raw.separator
+        parts.append(raw.frame)
+        if sum(part.height for part in parts) * raw.frame.width > _MOST_CELLS:
+            kept = _MOST_CELLS // raw.frame.width // len(parts)
+            parts = [part[pl.int_range(min(kept, part.height), eager=True)] for part in parts]
+    if not height:
+        raise DataError(f"{reading.source if isinstance(reading.source, str) else 'the frame'} has no rows")
+    table = Found(name, reading, Raw(concat(parts), separator), height)
+    for column in table.raw.frame:
+        _type(table, column)
+    return table
+
+
+def _type(table: Found, column: pl.Series) -> None:
+    name, typist = column.name, Typist(table.name, Block(), table.raw)
+    try:
+        declared = typist.infer(column, is_key=False, is_date=False)
+    except DataError as error:
+        table.unreadable[name] = str(error)
+        return
+    spellings = [] if declared.kind == "date" or not names_date(name) else _digit_spellings(column)
+    if declared.kind == "date":
+        try:
+            table.dates[name] = typist.read(column, declared)
+        except DataError as error:
+            spellings = _DAY_OR_MONTH_FIRST if "day first or month first" in str(error) else []
+    for spelling in spellings:
+        with suppress(DataError):
+            table.dates.setdefault(name, typist.read(column, Column(kind="date", date_spelling=spelling)))
+            table.spellings.setdefault(name, []).append(spelling)
+    if name in table.dates:  # Only the order of dates matters here, so one clock will do.
+        table.dates[name] = table.dates[name].dt.replace_time_zone(None)
+    elif declared.kind == "number":
+        with suppress(DataError):  # The fit will name the row and the remedy.
+            table.numbers[name] = typist.read(column, declared)
+
+
+def _digit_spellings(column: pl.Series) -> list[str]:
+    """The spellings that fit a column of bare digits, such as 930101."""
+    digits = as_text(column.drop_nulls().unique()).str.replace(r"[ T]\d\d:.*", "")
+    if digits.is_empty() or not digits.str.contains(r"^\d{5,8}$").all():
+        return []
+    width = 8 if (digits.str.len_bytes() > 6).any() else 6
+
+    def fits(spelling: str) -> bool:
+        days = (digits.str.zfill(width) + "-01" * ("%d" not in spelling)).str.to_date(
+            spelling + "-%d" * ("%d" not in spelling), strict=False
+        )
+        return not days.has_nulls() and days.dt.year().is_between(1900, 2100).all()
+
+    return list(filter(fits, _DIGIT_SPELLINGS[width]))

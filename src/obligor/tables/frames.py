@@ -1,0 +1,50 @@
+"""Untyped frames: their headers' spelling, and stacking them."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A table as its source spells it. `separator` is set where that was delimited text."""
+
+    frame: pl.DataFrame
+    separator: str | None = None
+
+
+@lru_cache(20_000)
+def fold(name: str) -> str:
+    """A header without the differences that retyping it makes: letter case, spaces and underscores."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def respell(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
+    """Give columns the spelling that they have in `names`, where only the letter case or spacing differs."""
+    present = frame.columns
+    absent = {fold(name): name for name in set(names).difference(present)}
+    if not absent:
+        return frame
+    return frame.rename({c: absent.pop(fold(c)) for c in present if c not in names and fold(c) in absent})
+
+
+def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Stack frames. A column whose type differs between them becomes text, to be typed as a whole."""
+    if len(frames) == 1:
+        return frames[0]
+    frames = [respell(frame, frames[0].columns) for frame in frames]
+    types: dict[str, set[pl.DataType]] = {}
+    for column in (column for frame in frames for column in frame if column.null_count() < len(column)):
+        types.setdefault(column.name, set()).add(column.dtype)
+
+    def align(column: pl.Series) -> pl.Series:
+        found = types.get(column.name, set())
+        if column.null_count() == len(column):
+            return pl.repeat(None, len(column), eager=True).alias(column.name)
+        is_small = all(t.is_numeric() for t in found) and not (column.cast(pl.Float64).abs() >= 2**53).any()
+        return column if len(found) == 1 or is_small else column.cast(pl.String)
+
+    return pl.concat([pl.DataFrame([align(column) for column in frame]) for frame in frames], how="diagonal_relaxed")

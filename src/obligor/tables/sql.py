@@ -1,0 +1,116 @@
+"""Tables and queries of SQL databases."""
+
+import os
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from urllib.parse import quote
+
+import polars as pl
+
+from obligor.errors import DataError, did_you_mean, needs_extra
+from obligor.spec.addresses import VARIABLE, refuse_password
+
+_SQLITE_MAGIC = b"SQLite format 3\0"
+_ROWS_AT_ONCE = 100_000
+
+
+def is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
+
+
+def _statement(table: str | None, query: str | None, mark: str = '"') -> str:
+    if table and not query:
+        return "SELECT * FROM " + ".".join(mark + part.replace(mark, 2 * mark) + mark for part in table.split("."))
+    if query and not table:  # As a subquery, it can only read.
+        return f"SELECT * FROM (\n{query.strip().removesuffix(';')}\n) source_rows"
+    raise DataError('a database needs either table = "NAME" or query = "SELECT ...", or its source written as URL#NAME')
+
+
+def _connect(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True))
+
+
+def sqlite_tables(path: Path) -> list[str]:
+    with _connect(path) as connection:
+        found = connection.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name")
+        return [name for (name,) in found if not name.startswith("sqlite_")]
+
+
+def read_sqlite(path: Path, table: str | None, query: str | None) -> Iterator[pl.DataFrame]:
+    """SQLite lets a column mix numbers and text. Such a column comes as text."""
+    try:
+        if table and table.lower() not in map(str.lower, names := sqlite_tables(path)):
+            raise DataError(f"{path} has no table {table!r}; {did_you_mean(table, names)}")
+        with _connect(path) as connection:
+            cursor = connection.execute(_statement(table, query))
+            names = [column[0] for column in cursor.description]
+            rows = cursor.fetchmany(_ROWS_AT_ONCE)
+            if not rows:
+                yield pl.DataFrame(schema=dict.fromkeys(names, pl.String))
+            while rows:
+                columns = zip(names, zip(*rows, strict=True), strict=True)
+                yield pl.DataFrame([pl.Series(name, values, strict=False) for name, values in columns])
+                rows = cursor.fetchmany(_ROWS_AT_ONCE)
+    except sqlite3.Error as error:
+        raise DataError(f"cannot read {path}: {error}") from None
+
+
+def _with_password(url: str) -> tuple[str, list[str]]:
+    """The URL to connect by, and the secrets that it now holds."""
+    if unset := [name for name in VARIABLE.findall(url) if name not in os.environ]:
+        raise DataError(f"the database URL needs the environment variable {unset[0]}; set it")
+    secrets = [os.environ[name] for name in VARIABLE.findall(url) if os.environ[name]]
+    filled = VARIABLE.sub(lambda found: quote(os.environ[found[1]], safe=""), url)
+    return filled, [*secrets, *(quote(secret, safe="") for secret in secrets)]
+
+
+def _postgresql(address: str, statement: str) -> Iterator[pl.DataFrame]:
+    """Its own driver streams, and reports a refused login at once, where ConnectorX waits for half a minute."""
+    from adbc_driver_postgresql.dbapi import connect
+
+    with connect(address) as connection, connection.cursor() as cursor:
+        cursor.execute(statement)
+        batches = cursor.fetch_record_batch()
+        for batch in chain([next(batches, None) or batches.schema.empty_table()], batches):
+            # NUMERIC comes as text in a wrapper.
+            plain = (getattr(column, "storage", column) for column in batch.columns)
+            yield pl.DataFrame([pl.Series(*pair) for pair in zip(batch.schema.names, plain, strict=True)])
+
+
+def _other_server(address: str, statement: str) -> Iterator[pl.DataFrame]:
+    import connectorx
+
+    yield pl.DataFrame(connectorx.read_sql(address, statement, return_type="arrow"))
+
+
+_SERVERS = dict.fromkeys(("postgresql", "postgres"), _postgresql) | dict.fromkeys(
+    ("mysql", "mssql", "oracle", "redshift"), _other_server
+)
+
+
+def read_server(url: str, table: str | None, query: str | None) -> Iterator[pl.DataFrame]:
+    try:
+        refuse_password(url)
+    except ValueError as error:
+        raise DataError(str(error)) from None
+    scheme, rest = url.split("://", 1)
+    scheme = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs also name a driver.
+    if scheme not in _SERVERS:
+        raise DataError(f"cannot read from {scheme}://; give a local file, or a database: {', '.join(_SERVERS)}")
+    statement = _statement(table, query, "`" if scheme == "mysql" else '"')
+    address, secrets = _with_password(f"{scheme}://{rest}")
+    try:
+        yield from _SERVERS[scheme](address, statement)
+    except ImportError:
+        raise DataError(needs_extra("reading a database", "io")) from None
+    except Exception as error:
+        cause = re.sub("|".join(map(re.escape, secrets)), "***", str(error)) if secrets else str(error)
+    else:
+        return
+    # Raised out here, so that the driver's own error, which may quote the address, is not attached.
+    raise DataError(f"cannot read {url}: {cause.strip()}; check the address, the user, the password and the query")

@@ -1,0 +1,147 @@
+import os
+import pty
+import subprocess
+import tomllib
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import COMMAND, flat_cases, run
+
+import obligor
+from obligor.demo.lender import simulate
+
+RNG = np.random.default_rng(0)
+COUNT = 300
+IDS = 5000 + 7 * np.arange(COUNT)
+
+
+def days(offsets):
+    return [date(2021, 1, 1) + timedelta(int(offset)) for offset in offsets]
+
+
+def loans(**columns):
+    plain = {"loan_id": IDS, "applied": days(np.arange(COUNT)), "income": RNG.random(COUNT)}
+    return pl.DataFrame(plain | {"target": (RNG.random(COUNT) < 0.3).astype(int)} | columns)
+
+
+def drafted(folder, target=None, **tables):
+    for name, frame in tables.items():
+        frame.write_csv(folder / f"{name}.csv")
+    return tomllib.loads(obligor.init(folder, target=target).read_text())
+
+
+def is_open(value):
+    return value.startswith("TODO")
+
+
+def test_the_simulated_lender_is_found_as_its_own_spec_has_it(tmp_path):
+    path = simulate(1500).write(tmp_path, ending="csv")
+    truth = tomllib.loads(path.read_text())
+    path.unlink()
+    done = run("init", tmp_path)
+    spec = tomllib.loads(path.read_text())
+    assert done.returncode == 0 and "`- payments:" in done.stdout
+    for key in ("source", "id", "target", "time"):
+        assert spec["cases"][key] == truth["cases"][key]
+    for name, table in truth["tables"].items():
+        for key in ("source", "key", "parent", "time", "scheduled"):
+            assert spec["tables"][name].get(key) == table.get(key), (name, key)
+    assert obligor.fit(path, work=1).summary["headline"]["auroc"] > 0.6
+
+
+def test_shards_offsets_sentinels_and_differently_named_keys_are_found(tmp_path):
+    rows = pl.DataFrame({"loan_id": IDS.repeat(4), "MONTHS_BALANCE": np.tile([-4, -3, -2, -1], COUNT), "owed": 1.5})
+    spec = drafted(
+        tmp_path,
+        train=loans(branch_id=IDS % 20 + 1, employed=np.where(IDS % 5, IDS % 97, 365243)).drop("applied"),
+        balance_1=rows[:600],
+        balance_2=rows[600:],
+        places=pl.DataFrame({"code": np.arange(1, 21) * 1000, "size": RNG.random(20)}),
+        branches=pl.DataFrame({"A1": np.arange(1, 21), "staff": RNG.random(20)}),
+    )
+    assert spec["cases"]["missing"] == {"employed": [365243]}
+    assert spec["tables"] == {
+        "balance": {
+            "source": "balance_*.csv",
+            "key": "loan_id",
+            "offset": {"column": "MONTHS_BALANCE", "unit": "month"},
+        },
+        "branches": {"source": "branches.csv", "key": {"branch_id": "A1"}},
+    }
+
+
+def test_ids_that_merely_count_upwards_link_nothing(tmp_path):
+    cases = loans().drop("loan_id").with_row_index("id")
+    rows = pl.DataFrame({"id": range(COUNT), "loan_id": np.arange(COUNT) // 2, "paid": days(np.arange(COUNT) - 400)})
+    spec = drafted(tmp_path, loans=cases, payments=rows, staff=pl.DataFrame({"staff_id": range(COUNT), "pay": 1}))
+    assert {name: table["key"] for name, table in spec["tables"].items()} == {"payments": {"id": "loan_id"}}
+
+
+def test_one_row_a_key_is_dated_if_it_can_come_after_the_cutoff(tmp_path):
+    spec = drafted(
+        tmp_path,
+        loans=loans(),
+        accounts=pl.DataFrame({"loan_id": IDS, "opened": days(np.arange(COUNT) - 50)}),
+        cards=pl.DataFrame({"loan_id": IDS, "issued": days(np.arange(COUNT) + RNG.integers(-50, 50, COUNT))}),
+    )
+    assert "time" not in spec["tables"]["accounts"] and spec["tables"]["cards"]["time"] == "issued"
+
+
+def test_what_could_leak_or_mislabel_is_left_open_and_refused(tmp_path):
+    twice = np.arange(COUNT).repeat(2)
+    spec = drafted(
+        tmp_path,
+        "status",
+        loans=loans(status=RNG.choice(["A", "B", "C"], COUNT), signed=[f"{1 + n % 12}/{1 + n % 11}/2019" for n in IDS]),
+        pulls=pl.DataFrame({"loan_id": IDS.repeat(2), "pulled": days(twice)}),
+        bills=pl.DataFrame({"loan_id": IDS.repeat(2), "sent": days(twice - 9), "paid": days(twice - 5)}),
+        orders=pl.DataFrame({"loan_id": IDS.repeat(2), "amount": RNG.random(2 * COUNT)}),
+    )
+    assert is_open(spec["cases"]["positive"]) and is_open(spec["cases"]["dates"]["signed"])
+    for table, key in [("pulls", "same_day"), ("bills", "time"), ("orders", "known")]:
+        assert is_open(spec["tables"][table][key])
+    refused = run("fit", tmp_path / "spec.toml", "--out", tmp_path / "model")
+    assert refused.returncode == 2 and refused.stderr.count("is not settled") == 5
+
+
+def test_a_terminal_is_asked(tmp_path):
+    loans(target=["ok", "ok", "ok", "lost", "lost", "running"] * 50).write_csv(tmp_path / "loans.csv")
+    ours, theirs = pty.openpty()
+    os.write(ours, b"7\n2\n1\n")
+    environment = os.environ | {"TERM": "xterm"}
+    subprocess.run([COMMAND, "init", tmp_path], stdin=theirs, stderr=theirs, env=environment, check=True, timeout=120)
+    cases = tomllib.loads((tmp_path / "spec.toml").read_text())["cases"]
+    assert (cases["positive"], cases["negative"]) == (["lost"], ["ok"])
+
+
+def test_odd_names_stay_text_and_no_spec_is_lost(tmp_path):
+    odd = 'due "date"\n[model]'
+    (tmp_path / "spec.toml").write_text("# mine")
+    (tmp_path / "broken.parquet").write_text("no")
+    loans(**{odd: days(np.arange(COUNT) + 90)}).write_parquet(tmp_path / "půjčky.parquet")
+    spec = drafted(tmp_path)
+    assert list(spec) == ["cases"] and spec["cases"]["scheduled"] == [odd]
+    assert (tmp_path / "spec.toml").read_text() == "# mine"
+    obligor.init(tmp_path, tmp_path / "spec.toml")
+    assert (tmp_path / "spec-3.toml").read_text() == "# mine"
+
+
+def test_a_folder_with_no_table_still_gives_valid_toml(tmp_path):
+    assert run("init", tmp_path).returncode == 0
+    assert is_open(tomllib.loads((tmp_path / "spec.toml").read_text())["cases"]["source"])
+
+
+def test_one_table_needs_no_spec(tmp_path):
+    frame, truth = flat_cases()
+    frame.with_columns(bad=pl.when("bad").then(pl.lit("Lost")).otherwise(pl.lit("Paid"))).write_csv(tmp_path / "a.csv")
+    arguments = "fit", tmp_path / "a.csv", "--target", "BAD", "--out", tmp_path / "model", "--work", "1"
+    refused = run(*arguments)
+    assert refused.returncode == 2 and "--positive" in refused.stderr
+    assert run(*arguments, "--positive", "Lost").returncode == 0
+    scores = obligor.load(tmp_path / "model").predict(frame)
+    assert scores.columns == ["id", "probability"] and np.corrcoef(scores["probability"], truth)[0, 1] > 0.8
+    assert obligor.fit(frame.to_pandas(), target="bad", work=1).predict(frame).equals(scores)
+    with pytest.raises(obligor.DataError, match="did you mean 'bad'"):
+        obligor.fit(frame, target="bads")

@@ -1,0 +1,210 @@
+"""Every kind of source gives what the same table gives as a frame."""
+
+import glob
+import gzip
+import logging
+import os
+import shutil
+import socket
+import sqlite3
+import subprocess
+import tempfile
+import traceback
+from contextlib import closing
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+from conftest import run
+from hypothesis import given
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+from polars_readstat import write_readstat, write_xpt
+
+import obligor
+from obligor.spec.reading import Reading
+from obligor.tables.frames import concat
+from obligor.tables.sources import pieces_of, read_source
+
+PASSWORD = "s3cr/et@pass word"
+
+
+def loans(count=400):
+    rng = np.random.default_rng(0)
+    amount = rng.gamma(2, 1000, count).round(2)
+    return pl.DataFrame(
+        {
+            "id": rng.permutation(count) + 100,
+            "opened": [date(2020, 1, 1) + timedelta(int(day)) for day in rng.integers(0, 700, count)],
+            "amount": pl.Series(amount).scatter([3, 8], None),
+            "tiny": rng.random(count) * 1e-9,
+            "city": pl.Series(rng.choice(["Brno", "Plzen", "Kolin"], count)).scatter([5], None),
+            "bad": (rng.random(count) < amount / 8000).astype(int),
+        }
+    )
+
+
+LOANS = loans()
+
+
+def spec_of(source, **keys):
+    return {"cases": {"source": source, "id": "id", "time": "opened", "target": "bad"} | keys}
+
+
+def assert_reads_as_loans(source, **keys):
+    found, expected = (obligor.build_features(spec) for spec in (spec_of(source, **keys), spec_of(LOANS)))
+    assert_frame_equal(found.sort("id"), expected.sort("id"), check_column_order=False, check_dtypes=False, abs_tol=0)
+    assert found["id"].dtype.is_integer()
+    assert found.sort("id")["cases.amount"].to_list() == LOANS.sort("id")["amount"].cast(pl.Float32).to_list()
+
+
+def write_sqlite(path, frame=LOANS):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(f'CREATE TABLE "order" ({", ".join(frame.columns)})')
+        rows = frame.with_columns(pl.col("opened").cast(pl.String)).rows()
+        database.executemany('INSERT INTO "order" VALUES (?, ?, ?, ?, ?, ?)', rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("loans.arrow", pl.DataFrame.write_ipc),
+        ("loans.jsonl", pl.DataFrame.write_ndjson),
+        ("loans.json", pl.DataFrame.write_json),
+        ("loans.xlsx", pl.DataFrame.write_excel),
+        ("loans.dta", write_readstat),
+        ("loans.sav", write_readstat),
+        ("loans.xpt", write_xpt),
+        ("loans", lambda frame, path: frame.write_parquet(path, partition_by="city")),
+    ],
+)
+def test_a_format_reads_like_the_frame(name, write, tmp_path):
+    write(LOANS, str(tmp_path / name))
+    assert_reads_as_loans(tmp_path / name)
+
+
+def test_a_column_that_only_the_folders_hold_is_read(tmp_path):
+    for (city,), part in LOANS.partition_by("city", as_dict=True, include_key=False).items():
+        (folder := tmp_path / f"city={city or '__HIVE_DEFAULT_PARTITION__'}").mkdir()
+        part.write_parquet(folder / "part-0.parquet")
+    assert_reads_as_loans(tmp_path)
+
+
+def test_a_sheet_is_found_below_its_title_and_above_its_total(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx", {"default_date_format": "dd/mm/yyyy"}) as book:
+        book.add_worksheet("Notes").write_row(0, 0, ["what", "who"])
+        sheet = book.add_worksheet("Loans")
+        sheet.write(1, 1, "Loans of 2020, confidential")
+        sheet.write_row(3, 1, [f" {name.upper()}" if name == "id" else name for name in LOANS.columns])
+        for at, row in enumerate(LOANS.rows()):
+            sheet.write_row(4 + at + (at > 50), 1, ["NA" if at == 3 and value is None else value for value in row])
+        sheet.write_row(LOANS.height + 6, 1, ["Total", None, 123456])
+    assert_reads_as_loans(path, sheet="loans")
+    assert_reads_as_loans(f"{path}#Loans")
+    with pytest.raises(obligor.DataError, match=r"several sheets.*Notes, Loans"):
+        obligor.build_features(spec_of(path))
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "dta", "sav", "sas7bdat", "xpt", "parquet", "arrow", "jsonl", "csv.gz"])
+def test_a_damaged_file_is_named(ending, tmp_path):
+    (path := tmp_path / f"loans.{ending}").write_bytes(bytes(range(256)) * 9)
+    with pytest.raises(obligor.DataError, match=f"cannot read .*loans.{ending}"):
+        obligor.build_features(spec_of(path))
+
+
+def test_sqlite_gives_a_table_or_a_query(tmp_path, monkeypatch):
+    write_sqlite(tmp_path / "bank.db")
+    with closing(sqlite3.connect(tmp_path / "bank.db")) as database, database:
+        database.execute("""UPDATE "order" SET amount = '' WHERE amount IS NULL""")  # As its CSV import leaves them.
+    monkeypatch.chdir(tmp_path)
+    assert_reads_as_loans("sqlite:///bank.db", table="order")
+    assert_reads_as_loans(f"sqlite:///{tmp_path}/bank.db", query='SELECT * FROM "order" -- all\n;')
+    assert_reads_as_loans(f"sqlite://{tmp_path}/bank.db#order")
+    for keys, words in [({"table": "orders"}, "did you mean 'order'"), ({"query": 'DELETE FROM "order"'}, "syntax")]:
+        with pytest.raises(obligor.DataError, match=words):
+            obligor.build_features(spec_of("bank.db", **keys))
+    assert_reads_as_loans("bank.db", table="order")
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """The address of a server of our own, on loopback."""
+    initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)  # noqa: PTH207
+    if not initdb:
+        assert not os.environ.get("CI"), "CI must install PostgreSQL"
+        pytest.skip("needs PostgreSQL's initdb")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        user = "nobody" if os.geteuid() == 0 else None  # The server refuses to run as root.
+        if user:
+            shutil.chown(folder, user)
+        Path(folder, "password").write_text(PASSWORD)
+
+        def call(program, *arguments, **options):
+            command = [Path(initdb).resolve().with_name(program), *arguments]
+            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL, text=True, **options)
+
+        call("initdb", "-D", "data", "-U", "risk", "--pwfile", "password", "-A", "scram-sha-256", "-N")
+        call("pg_ctl", "-D", "data", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k {folder}", "-w", "start")
+        try:
+            script = (
+                "CREATE SCHEMA book; CREATE TABLE book.loans (id numeric(12), opened date, amount numeric(12, 2), "
+                "tiny float8, city varchar(9), bad smallint); COPY book.loans FROM STDIN CSV HEADER;\n"
+            )
+            call(
+                "psql",
+                *("-h", "127.0.0.1", "-p", str(port), "-U", "risk", "-v", "ON_ERROR_STOP=1", "postgres"),
+                input=script + LOANS.write_csv(),
+                env={"PGPASSWORD": PASSWORD},
+            )
+            yield f"127.0.0.1:{port}/postgres"
+        finally:
+            call("pg_ctl", "-D", "data", "-m", "immediate", "stop")
+
+
+def test_postgresql_gives_a_table_or_a_query(postgres, monkeypatch):
+    monkeypatch.setenv("BOOK_PASSWORD", PASSWORD)
+    assert_reads_as_loans(f"postgresql://risk:${{BOOK_PASSWORD}}@{postgres}", table="book.loans")
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    assert_reads_as_loans(f"postgresql+psycopg://risk@{postgres}", query="SELECT * FROM book.loans WHERE id >= 0")
+
+
+def test_a_password_reaches_no_model_log_or_error(postgres, monkeypatch, tmp_path, caplog, capfd):
+    monkeypatch.setenv("BOOK_PASSWORD", PASSWORD)
+    caplog.set_level(logging.DEBUG)
+    url = f"postgresql://risk:${{BOOK_PASSWORD}}@{postgres}"
+    model = obligor.fit(spec_of(url, table="book.loans"), tmp_path / "model", work=1)
+    assert_frame_equal(model.predict(f"{url}#book.loans"), model.predict(LOANS))
+    seen = [path.read_bytes().decode("latin-1") for path in (tmp_path / "model").iterdir()]
+    mistakes = [
+        spec_of(url, table="book.absent"),
+        spec_of(url, query="DELETE FROM book.loans"),
+        spec_of(url.replace("risk:", "other:"), table="book.loans"),
+        spec_of(url.replace("${BOOK_PASSWORD}", PASSWORD), table="book.loans"),
+        spec_of(f"postgresql://risk@{postgres}?password={PASSWORD}", table="book.loans"),
+        spec_of(url.replace("BOOK_", "UNSET_"), table="book.loans"),
+    ]
+    for spec in mistakes:
+        with pytest.raises(obligor.ObligorError) as error:
+            obligor.build_features(spec)
+        seen += traceback.format_exception(error.value)
+    typed = run("predict", tmp_path / "model", "--cases", mistakes[3]["cases"]["source"], "--out", tmp_path / "s.csv")
+    assert typed.returncode == 2 and "holds a password" in typed.stderr
+    assert "s3cr" not in "".join([*seen, caplog.text, *capfd.readouterr(), typed.stderr])
+
+
+@given(st.lists(st.text('ab,"\n é', min_size=1, max_size=8), min_size=1, max_size=5), st.booleans())
+def test_a_text_file_read_in_blocks_equals_it_read_whole(tmp_path_factory, notes, is_packed):
+    frame = pl.DataFrame({"id": range(60_000)}).with_columns(note=pl.Series(notes * 60_000)[:60_000], amount=0.5)
+    path = tmp_path_factory.getbasetemp() / f"notes.csv{'.gz' * is_packed}"
+    content = f"Notes\n{frame.write_csv()}Total,,30000\n".encode()
+    path.write_bytes(gzip.compress(content, 1) if is_packed else content)
+    reading = Reading(source=path, separator=",")
+    blocks = [raw.frame for piece in pieces_of(reading, 1) for raw in piece.read(None, ["id"], 1)]
+    assert len(blocks) > 1
+    for found in (concat(blocks), read_source(reading, as_text=["id"]).frame):
+        assert_frame_equal(found.cast(frame.schema), frame)
