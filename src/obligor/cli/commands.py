@@ -31,9 +31,9 @@ Tables = Annotated[
 Seed = Annotated[int, Option(min=0, help="The seed of everything random.")]
 
 
-def _sources(pairs: list[str] | None) -> dict[str, str]:
+def _sources(pairs: list[str] | None, option: str = "--table", form: str = "NAME=SOURCE") -> dict[str, str]:
     if odd := [pair for pair in pairs or [] if "=" not in pair]:
-        raise SpecError(f"--table {odd[0]}: write it as NAME=SOURCE")
+        raise SpecError(f"{option} {odd[0]}: write it as {form}")
     return dict(pair.split("=", 1) for pair in pairs or [])
 
 
@@ -156,6 +156,13 @@ def predict(
     allow_stale: Annotated[
         list[str] | None, Option(metavar="NAME", help="Accept this table though it ends long before the cutoffs.")
     ] = None,
+    swap: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Replace this piece of every table's path. May be repeated.")
+    ] = None,
+    columns: Annotated[
+        str | None,
+        Option(metavar="NAMES", help="Write only these, of the scores' and the cases' own, such as id,PD=probability."),
+    ] = None,
 ) -> None:
     """Score cases from their raw tables."""
     with working():
@@ -172,6 +179,8 @@ def predict(
             top=top,
             top_per=top_per,
             allow_stale=allow_stale or (),
+            swap=_sources(swap, "--swap", "OLD=NEW"),
+            columns=columns.split(",") if columns else (),
         )
         write(scores)
     print(f"Wrote {scores.height:,} scores to {out}")

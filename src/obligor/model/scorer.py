@@ -1,7 +1,7 @@
 """A model: score with it, save it, and open it again."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,9 @@ from obligor.model.reasons import (
     Explainer,
     Reason,
 )
+from obligor.spec import CASES
+from obligor.tables.layout import Layout
+from obligor.tables.swapping import swapped_sources
 from obligor.validation.calibration import grade_of
 from obligor.validation.metrics import sigmoid
 
@@ -65,6 +68,8 @@ class Model:
         top: int | None = None,
         top_per: str | None = None,
         allow_stale: Collection[str] = (),
+        swap: Mapping[str, str] | None = None,
+        columns: Sequence[str] = (),
     ) -> pl.DataFrame:
         """Score cases: one row each, in their order, with the id columns and `probability`.
 
@@ -73,16 +78,20 @@ class Model:
         `peers` are the cases to take statistics within groups from, for a model that asks for them.
         A model built from an event log makes its own cases, at `cutoff` or else for the coming period.
         `top` keeps that many of the highest scores for each value of `top_per` (default: the first id column).
+        `swap` replaces a piece of every table's path, such as `{"2024-01": "2024-02"}`; `tables` still come first.
+        `columns` are the only ones to give, of the scores' and the cases' own; `"NEW=OLD"` renames one.
         """
+        layout, tables = Layout(columns), {**swapped_sources(self.plan.spec, swap or {}), **(tables or {})}
         blend = self.blend_for(peers, tables, allow_stale)
         engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale)
         parts = []
         for matrix in self.batches(engine):
-            columns = self.outcomes(blend.log_odds(matrix))
-            part = pl.DataFrame(columns if decisions or reasons else {"probability": columns["probability"]})
+            outcomes = self.outcomes(blend.log_odds(matrix))
+            part = pl.DataFrame(outcomes if decisions or reasons else {"probability": outcomes["probability"]})
             parts.append(part.hstack(_reason_columns(self.reasons(blend, matrix))) if reasons else part)
         scores = engine.database.ids.hstack(pl.concat(parts))
-        return scores if top is None else _top(scores, top, top_per or scores.columns[0])
+        scores = layout.with_carried(scores, self.plan.spec, {**tables, CASES: cases})
+        return layout.arranged(scores if top is None else _top(scores, top, top_per or scores.columns[0]))
 
     def explain(self, cases: Any, tables: Sources | None = None, *, peers: Any = None) -> pl.DataFrame:
         """Each case's log-odds of bad, as a `baseline` plus one column for each reason code."""

@@ -1,0 +1,37 @@
+"""Lay scores out as their receiver wants them: chosen columns, under its names."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from obligor.errors import DataError, did_you_mean
+from obligor.spec import CASES, Spec
+from obligor.tables.reshape import Reader
+from obligor.tables.sources import respell
+
+
+class Layout:
+    """Each entry is a column's name, or `NEW=OLD` to rename it. No entries leave the scores as they are."""
+
+    def __init__(self, entries: Sequence[str]) -> None:
+        pairs = [(new.strip(), (old or new).strip()) for new, _, old in (entry.partition("=") for entry in entries)]
+        self.columns = dict(pairs)
+        if len(self.columns) < len(pairs) or "" in self.columns:
+            raise DataError(f"the columns {list(entries)} need different names; write each as NAME or NEW=OLD")
+
+    def with_carried(self, scores: pl.DataFrame, spec: Spec, sources: Mapping[str, Any]) -> pl.DataFrame:
+        """Add the columns that are asked for and that only the cases' source has, as it spells them."""
+        wanted = set(self.columns.values()).difference(scores.columns)
+        if not wanted or sources[CASES] is None:
+            return scores
+        cases = respell(Reader(sources).read(CASES, spec.cases, wanted=wanted, as_text=wanted).frame, wanted)
+        return scores.hstack([column for column in cases if column.name in wanted])
+
+    def arranged(self, scores: pl.DataFrame) -> pl.DataFrame:
+        if absent := [old for old in self.columns.values() if old not in scores.columns]:
+            raise DataError(
+                f"neither the scores nor the cases have a column {absent[0]!r}; "
+                f"{did_you_mean(absent[0], scores.columns)}"
+            )
+        return pl.DataFrame({new: scores[old] for new, old in self.columns.items()}) if self.columns else scores
