@@ -23,11 +23,12 @@ _NEARLY_ALL = 0.9  # A column this numeric holds numbers, and its odd cells are 
 
 @lru_cache(20_000)
 def _fits(name: str, pattern: str) -> bool:
-    return fnmatchcase(fold(name), fold(pattern).replace("[", "[[]"))
+    escaped = fold(pattern).replace("[", "[[]")
+    return fnmatchcase(fold(name), escaped.replace("#", "[0-9#]") if "*" in pattern else escaped)
 
 
 def matches(name: str, patterns: Collection[str]) -> bool:
-    """Whether a name is listed, exactly or by a pattern in which `*` stands for any text."""
+    """Whether a name is listed, exactly or by a pattern in which `*` stands for any text and `#` for a digit."""
     return any(_fits(name, pattern) for pattern in patterns)
 
 
