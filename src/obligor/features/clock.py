@@ -59,9 +59,14 @@ def length(period: str) -> int:
     return round(Duration.parse(period).days * DAY)
 
 
-def offset_times(offsets: pl.Series, table: Table) -> np.ndarray:
-    """Offsets as times about a cutoff at 0."""
+def offset_times(offsets: pl.Series, table: Table, groups: np.ndarray) -> np.ndarray:
+    """Offsets as times about a cutoff at 0. `groups` number the rows' keys."""
     assert table.offset
+    if table.offset.anchor == "latest":
+        rows = pl.DataFrame({"at": offsets.fill_nan(None) if offsets.dtype.is_float() else offsets, "key": groups})
+        offsets = rows.select(pl.col("at") - pl.col("at").max().over("key")).to_series()
+        if offsets.dtype == pl.Duration:
+            return micros(offsets)
     days = floats(offsets) * UNIT_DAYS[_OFFSET_UNITS[table.offset.unit]]
     times = np.rint(np.nan_to_num(days).clip(-1e7, 1e7) * DAY).astype(np.int64)
     return np.where(np.isnan(days), NO_TIME, times)

@@ -56,7 +56,7 @@ class View:
             keep_zeros=table.schema.keeps_zeros,
         )
         if link.offset:
-            time = offset_times(table.columns[link.offset.column], link)
+            time = offset_times(table.columns[link.offset.column], link, below)
         else:
             time = micros(table.columns[column]) if (column := time_column(link)) else np.zeros(table.height, np.int64)
         tick = time

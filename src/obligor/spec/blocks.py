@@ -33,9 +33,11 @@ class Offset(Strict):
     """A time relative to the cutoff, the past negative."""
 
     column: str
-    """The number column."""
+    """The number column. With `anchor = "latest"`, dates will do too."""
     unit: Literal["hour", "day", "week", "month", "year"] = "day"
     """`hour`, `day`, `week`, `month` or `year`."""
+    anchor: Literal["cutoff", "latest"] = "cutoff"
+    """`latest` counts back from each key's latest row, for undated cases whose history was cut at the decision."""
 
 
 class Appended(Reading):

@@ -163,6 +163,8 @@ def _time_problems(spec: Spec) -> Iterator[str]:
         timed[f"tables.{name}"] = bool(table.time or table.known or table.valid_to)
         if table.time and table.offset:
             yield f"tables.{name}: give `time` or `offset`, not both"
+        if table.offset and table.offset.anchor == "latest" and (spec.cases.time or table.parent != CASES):
+            yield f"tables.{name}.offset.anchor: 'latest' hides no row, so it is only for tables of undated cases"
         if table.outcomes and not spec.cases.horizon:
             yield f"tables.{name}.outcomes: earlier outcomes need a `horizon` in [cases], to know when each was known"
         for key in ("lag", "same_day", "precision", "valid_to", "embed"):

@@ -250,7 +250,8 @@ def _decide(database: Database, table: Table) -> None:
     if name == CASES:
         return
     link = spec.tables[name]
-    if link.offset and table.schema.columns[link.offset.column].kind != "number":
+    kinds = ("number", "date") if link.offset and link.offset.anchor == "latest" else ("number",)
+    if link.offset and table.schema.columns[link.offset.column].kind not in kinds:
         raise DataError(
             f"table {name!r}, column {link.offset.column!r}: an offset must be a number; for dates use `time`"
         )
