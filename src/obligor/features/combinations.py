@@ -35,6 +35,10 @@ def _most_common(parts: np.ndarray) -> np.ndarray:
     return np.take_along_axis(parts, votes.argmax(axis=0)[None], axis=0)[0]
 
 
+def _mean(parts: np.ndarray) -> np.ndarray:
+    return _fold(np.add, parts, 0) / _present(parts)
+
+
 COMBINATIONS = {
     "minus": Combination("{0} minus {1}", lambda x: x[0] - x[1], 2, "-"),
     "ratio": Combination("{0} over {1}", lambda x: x[0] / x[1], 2, "/"),
@@ -43,7 +47,8 @@ COMBINATIONS = {
     ),
     "missing": Combination("number of missing values among {all}", lambda x: np.isnan(x).sum(axis=0).astype(float)),
     "sum": Combination("sum of {all}", lambda x: _fold(np.add, x, 0)),
-    "mean": Combination("average of {all}", lambda x: _fold(np.add, x, 0) / _present(x)),
+    "mean": Combination("average of {all}", _mean),
+    "variance": Combination("variance of {all}", lambda x: _mean((x - _mean(x)) ** 2)),
     "min": Combination("lowest of {all}", lambda x: np.fmin.reduce(x, axis=0)),
     "max": Combination("highest of {all}", lambda x: np.fmax.reduce(x, axis=0)),
     "product": Combination("product of {all}", lambda x: np.multiply.accumulate(x, axis=0)[-1]),

@@ -79,10 +79,12 @@ def history_features(database: Database, table: str, declared: Declared) -> Sequ
         return among[name]
 
     columns: list[Node | None] = []
+    named: set[Node | None] = set()
     for pattern in declared.columns:
         name, is_indicator, value = pattern.partition("=")
         if found := [field for each, field in fields.items() if matches(each, [pattern])]:
             columns += found
+            named.update(found if "*" not in pattern or all(field.is_label for field in found) else ())
         elif (field := find(name, fields)).is_label and is_indicator:
             is_key = database.schema.tables[field.table].columns[field.column].kind == "key"
             columns.append(Probe(field, "is", value if is_key else label(value)))
@@ -99,6 +101,8 @@ def history_features(database: Database, table: str, declared: Declared) -> Sequ
         return [Pick(table, column, tuple(subset), declared.name, position) for position, column in picked]
     nodes: list[Node] = []
     for column, stat, window in product(columns or [None], declared.stats, declared.windows):
+        if column and column.is_label and column not in named and not STATISTICS[stat].takes_labels:
+            continue  # A pattern that finds both kinds of column gives each the statistics that suit it.
         rows, called = tuple(subset), declared.name
         if declared.by and not ROW_WINDOW.fullmatch(window):
             if (date := find(declared.by, fields)).holds != "date":

@@ -4,9 +4,11 @@ A sequence statistic gets pointers to a window's `n >= 1` present values `x` and
 and the cutoff. Times are microseconds; results are in days.
 """
 
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numba
@@ -18,6 +20,7 @@ from obligor.spec import DAY
 Pointer = Any
 _WEEK = 7 * DAY
 _PROJECTED_DAYS = 180
+_EWMA = re.compile(r"ewma([1-9][0-9]?)")
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,20 @@ class Statistic:
         return int(self._compiled.address)
 
 
-STATISTICS = {
-    name: Statistic(name, words, MOMENTS.index(moment), is_count=name == "count", takes_labels=name == "count")
+class _Statistics(dict[str, Statistic]):
+    """Also answers to the names that carry a setting. Those are compiled only when a spec asks for one."""
+
+    def __missing__(self, name: str) -> Statistic:
+        if not (found := _EWMA.fullmatch(name)):
+            raise KeyError(name)
+        return _ewma_with(int(found[1]))
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or bool(_EWMA.fullmatch(str(name)))
+
+
+STATISTICS = _Statistics(
+    (name, Statistic(name, words, MOMENTS.index(moment), is_count=name == "count", takes_labels=name == "count"))
     for name, moment, words in [
         ("count", "count", "number of {}"),
         ("sum", "sum", "total {}"),
@@ -57,7 +72,7 @@ STATISTICS = {
         ("std", "std", "standard deviation of {}"),
         ("range", "range", "range of {}"),
     ]
-}
+)
 
 
 def load_everything() -> None:
@@ -231,12 +246,30 @@ def since_nonzero(x: Pointer, t: Pointer, n: int, cutoff: int) -> float:
     return np.nan
 
 
+@helper
+def _decayed(x: Pointer, n: int, kept: float) -> float:
+    total = weights = 0.0
+    for at in range(max(0, n - int(-128 / math.log2(kept))), n):  # Older rows' weights are beyond any float.
+        total, weights = total * kept + x[at], weights * kept + 1
+    return total / weights
+
+
 @statistic("recency-weighted average {}", needs_order=True, reads_all_rows=False)
 def ewma(x: Pointer, t: Pointer, n: int, cutoff: int) -> float:
-    total = weights = 0.0
-    for at in range(max(0, n - 128), n):  # Each row halves the weight, so older ones are beyond any float.
-        total, weights = total / 2 + x[at], weights / 2 + 1
-    return total / weights
+    return _decayed(x, n, 0.5)
+
+
+@cache
+def _ewma_with(percent: int) -> Statistic:
+    """`ewma80` takes 80% off the weight with each row back."""
+    name, kept = f"ewma{percent}", 1 - percent / 100
+
+    def function(x: Pointer, t: Pointer, n: int, cutoff: int) -> float:
+        return _decayed(x, n, kept)
+
+    function.__qualname__ = name  # Numba names the compiled code and its cache file by this.
+    words = f"recency-weighted (by {percent}%) average {{}}"
+    return Statistic(name, words, function=function, needs_order=True)
 
 
 @helper

@@ -88,7 +88,10 @@ class Declared(Strict):
     """Features asked for by hand: every column, by every statistic, by every window."""
 
     columns: Names = []
-    """Columns, or `column=value` for a category's indicator. Default: the rows themselves."""
+    """Columns, or `column=value` for a category's indicator. Default: the rows themselves.
+
+    Where a pattern finds numbers and categories, the categories get only the statistics that suit them.
+    """
     stats: Names = ["count"]
     """Statistics to take."""
     windows: Windows = ["all"]

@@ -10,6 +10,8 @@ from obligor.spec import Block
 from obligor.spec.loading import place
 from obligor.spec.reading import Reading
 from obligor.tables.sources import Raw, concat, read_source, respell
+from obligor.tables.text import labels
+from obligor.tables.typing import Typist
 
 SOURCE, BLOCK = "source", "block"
 
@@ -62,13 +64,23 @@ def _having(frame: pl.DataFrame, names: Collection[str], where: str) -> pl.DataF
     return frame
 
 
+def _is_filled(column: pl.Series, shared: str, typist: Typist) -> pl.Series:
+    if column.dtype.is_numeric():
+        numbers = column.cast(pl.Float64).fill_nan(None)
+        return ~numbers.is_in(typist.sentinels(shared)).fill_null(True)
+    return labels(column.cast(pl.String), typist.missing(shared)).is_not_null()
+
+
 def _stack(frame: pl.DataFrame, name: str, block: Block) -> pl.DataFrame:
-    """One row for each block that a source row fills. Unpaired columns are repeated."""
+    """One row for each block that a source row fills with more than `missing` values.
+
+    Unpaired columns are repeated.
+    """
     paired = [column for pairs in block.stack.values() for column in pairs.values()]
     frame = _having(frame, paired, f"{place(name)} stack")
-    parts = []
+    parts, typist = [], Typist(name, block, Raw(frame))
     for label, pairs in block.stack.items():
-        filled = pl.any_horizontal(pl.col(c).cast(pl.String).is_in(["", "NaN"]).not_() for c in pairs.values())
+        filled = pl.any_horizontal(_is_filled(frame[column], shared, typist) for shared, column in pairs.items())
         own = {shared: pl.col(column) for shared, column in pairs.items()}
         parts.append(frame.filter(filled).select(pl.exclude(paired), **own).with_columns(pl.lit(label).alias(BLOCK)))
     return concat(parts)
