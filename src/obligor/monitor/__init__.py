@@ -82,7 +82,7 @@ class Comparison:
         if (cutoffs := self.engine.database.cutoffs) is None:
             return pl.DataFrame()
         starts = periods(
-            cutoffs.gather(self.cases), len(self.cases) * 20 // _CASES_A_PERIOD, self.model.plan.spec.validation.period
+            cutoffs.gather(self.cases), len(self.cases) * 20 // _CASES_A_PERIOD, self.model.plan.spec.validation
         )
         leading = sorted(self.bins, key=lambda name: -self.reference.importance.get(name, 0))[:20]
         table = []

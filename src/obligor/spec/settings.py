@@ -2,9 +2,9 @@
 
 import math
 from datetime import date
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from obligor.spec.fields import Names, Period, Strict
 
@@ -84,6 +84,14 @@ class Validation(Strict):
     """A feature to balance the folds by, beside the target."""
     period: Period | None = None
     """The period for results over time. Default: chosen from the cutoffs."""
+    period_start: date | None = None
+    """With `period`: the first day of any one period. Default: the calendar's, with weeks from Monday."""
+
+    @model_validator(mode="after")
+    def _start_has_period(self) -> Self:
+        if self.period_start and not self.period:
+            raise ValueError("`period_start` needs a `period`")
+        return self
 
 
 class Decision(Strict):

@@ -62,7 +62,7 @@ def scored_cases(
     """`y`, `weight` and `log_odds` are those of `cases`."""
     database, rows = engine.database, engine.view.cases(cases)
     cutoffs = database.cutoffs
-    period = None if cutoffs is None else periods(cutoffs.gather(cases), int(y.sum()), database.spec.validation.period)
+    period = None if cutoffs is None else periods(cutoffs.gather(cases), int(y.sum()), database.spec.validation)
 
     def columns(key: str) -> dict[str, pl.Series]:
         return {name: engine.reader.column(name, engine.view.look_up(rows, table)) for table, name in reported[key]}

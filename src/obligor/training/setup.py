@@ -86,8 +86,8 @@ def make_split(sample: Sample, people: Population, sizing: Sizing, seed: int) ->
 
 
 def outcomes_of(sample: Sample, bads: int) -> Outcomes:
-    cutoffs, declared = sample.database.cutoffs, sample.database.spec.validation.period
-    period = np.zeros(len(sample.y), np.int64) if cutoffs is None else micros(periods(cutoffs, bads, declared))
+    cutoffs, rules = sample.database.cutoffs, sample.database.spec.validation
+    period = np.zeros(len(sample.y), np.int64) if cutoffs is None else micros(periods(cutoffs, bads, rules))
     return Outcomes(sample.y, sample.weight, period)
 
 

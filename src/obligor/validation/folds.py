@@ -2,6 +2,7 @@
 
 import heapq
 from dataclasses import dataclass, field
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -186,12 +187,23 @@ def _deal(people: Population, rows: np.ndarray, shares: np.ndarray, seed: int) -
     return part[unit]
 
 
-def periods(cutoffs: pl.Series, bads: int, declared: str | None) -> pl.Series:
+def periods(cutoffs: pl.Series, bads: int, rules: Validation | None) -> pl.Series:
     """The start of each case's period: by default the finest that holds about 20 bads, with at most 100 of them."""
-    if declared:
-        duration = Duration.parse(declared)
-        return cutoffs.dt.truncate(f"{duration.amount}{duration.unit}")
+    if rules and rules.period and rules.period_start and len(cutoffs):
+        return _periods_from(cutoffs, Duration.parse(rules.period), rules.period_start)
+    if rules and rules.period:
+        return cutoffs.dt.truncate(rules.period)
     for step in ("1w", "1mo", "3mo", "6mo", "1y"):
         if (starts := cutoffs.dt.truncate(step)).n_unique() <= min(100, bads / 20):
             break
     return starts
+
+
+def _periods_from(cutoffs: pl.Series, period: Duration, start: date) -> pl.Series:
+    origin = pl.Series([start]).cast(pl.Datetime("us")).dt.replace_time_zone(getattr(cutoffs.dtype, "time_zone", None))
+    steps = ((cutoffs - origin).dt.total_hours() / 24 / period.days).to_numpy()
+    counts = range(int(steps.min()) - 2, int(steps.max()) + 2)
+    starts = origin.extend_constant(origin[0], len(counts) - 1).dt.offset_by(
+        pl.Series([f"{count * period.amount}{period.unit}" for count in counts])
+    )
+    return starts.gather(starts.search_sorted(cutoffs, side="right") - 1).alias(cutoffs.name)
