@@ -8,7 +8,7 @@ import numpy as np
 from obligor.errors import SpecError, did_you_mean
 from obligor.features.combinations import COMBINATIONS
 from obligor.features.engine import Engine
-from obligor.features.plan import Aggregate, Combine, Condition, Field, Formula, Node, Pick, Probe, Same
+from obligor.features.plan import Aggregate, Combine, Condition, Field, Formula, Node, OverHistory, Pick, Probe, Same
 from obligor.features.profile import field_of, scale_of, with_lookups
 from obligor.features.statistics import STATISTICS
 from obligor.spec import CASES, Table
@@ -67,11 +67,29 @@ def exact_statistics(database: Database, table: str, windows: list[str]) -> Sequ
     return _checked(nodes, database, f"[tables.{table}] stats")
 
 
-def history_features(database: Database, table: str, declared: Declared) -> Sequence[Node]:
+def history_features(database: Database, table: str, profiled: Sequence[Field]) -> list[Node]:
+    """All that a table declares.
+
+    `profiled` are its fields as proposal reads them, with their sentinels. Features of one column share their work,
+    so a declared one must read it the same way, or its value would depend on which others the model keeps.
+    """
+    found = {field: field for field in profiled}
+    fields = {name: found.get(field, field) for name, field in fields_of(database, table).items()}
+    nodes = [node for each in database.spec.tables[table].features for node in _declared(database, table, each, fields)]
+    subsets: dict[str, tuple[Node, ...]] = {}
+    for part in (part for node in nodes for part in node.walk() if isinstance(part, OverHistory)):
+        if subsets.setdefault(part.name, part.subset) != part.subset:
+            raise SpecError(
+                f"[[tables.{table}.features]]: two blocks give {part.name} different rows; change one `name`"
+            )
+    return nodes
+
+
+def _declared(database: Database, table: str, declared: Declared, fields: dict[str, Field]) -> Sequence[Node]:
     where = f"[[tables.{table}.features]]"
     if database.tables[table].schema.is_lookup:
         raise SpecError(f"{where}: {table!r} has one row per key, so there is nothing to aggregate; use `derive`")
-    fields, link = fields_of(database, table), database.spec.tables[table]
+    link = database.spec.tables[table]
 
     def find(name: str, among: dict[str, Field]) -> Field:
         if name not in among:

@@ -144,7 +144,7 @@ def date_windows(history: HistoryProfile) -> Proposals:
 def two_stage(history: HistoryProfile) -> Proposals:
     database = history.engine.database
     for child in database.spec.children(history.table):
-        if not database.tables[child].schema.is_lookup:
+        if not database.tables[child].schema.is_lookup and database.spec.tables[child].stats is None:
             for inner in _first_stage(profile_history(history.engine, child, history.cases)):
                 yield from _at(4, _aggregates(history, inner, "mean max", [history.whole]))
     for column in history.columns:

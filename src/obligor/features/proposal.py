@@ -74,13 +74,13 @@ def propose(engine: Engine, cases: np.ndarray | None = None, *, limit: int | Non
     declared: list[Node] = []
     histories, too_slow = [], Counter[str]()
     for table, link in spec.tables.items():
-        declared += [node for each in link.features for node in history_features(database, table, each)]
-        if database.tables[table].schema.is_lookup:
-            continue
-        if link.stats is not None:
+        is_lookup = database.tables[table].schema.is_lookup
+        history = None if is_lookup or link.stats is not None else profile_history(engine, table, own)
+        declared += history_features(database, table, [column.field for column in history.columns] if history else [])
+        if link.stats is not None and not is_lookup:
             declared += exact_statistics(database, table, link.windows or profile_history(engine, table, own).windows)
+        if history is None:
             continue
-        history = profile_history(engine, table, own)
         histories.append(history)
         is_shared = _rereads(history) > _MOST_REREADS
         for name in families:
