@@ -56,15 +56,20 @@ def _from_target(target: pl.Series, cases: Cases, need_both: bool) -> Labels:
     blank = target.is_null() | target.is_in(list({*BLANKS} - {*positive, *negative}))
     values = target.filter(~blank).unique().sort().to_list()
     if not positive or {*positive} <= {"1", *TRUE}:
-        if not positive and (odd := [value for value in values if value not in ["0", "1", *TRUE, *FALSE]]):
+        odd = [value for value in values if value not in ["0", "1", *TRUE, *FALSE]]
+        is_settled = negative and {"1", *TRUE} & {*values}  # The other values are then left out.
+        if odd and not positive and not is_settled:
             raise DataError(
                 f"{where} holds {values[:8]}, not 0/1 or true/false; say which are bad, such as positive = [{odd[0]!r}]"
             )
         positive = ["1", *TRUE] if not positive or not {*positive} & {*values} else positive
-    if need_both and values and not {*positive} & {*values} and cases.positive:
-        raise DataError(
-            f"{where}: no case has the positive value {cases.positive[0]!r}; {did_you_mean(positive[0], values)}"
-        )
+    if negative and {*negative} <= {"0", *FALSE} and not {*negative} & {*values}:
+        negative = [value for value in ["0", *FALSE] if value not in positive]
+    if both := {*positive} & {*negative}:
+        raise SpecError(f"[cases]: {min(both)!r} is both positive and negative; take it out of one list")
+    for kind, declared, listed in (("positive", cases.positive, positive), ("negative", cases.negative, negative)):
+        if need_both and values and declared and not {*listed} & {*values}:
+            raise DataError(f"{where}: no case has the {kind} value {declared[0]!r}; {did_you_mean(listed[0], values)}")
     left_out = {"blank target": blank.to_numpy()}
     if negative:
         left_out["neither positive nor negative"] = ~target.is_in([*positive, *negative]).fill_null(True).to_numpy()

@@ -116,8 +116,11 @@ def check_freshness(view: View, name: str, usual: Freshness, extent: Extent | No
     elif is_stale := lag > usual.table_lag + max(7, usual.table_lag / 2):
         is_stale = max(np.mean(np.array(usual.key_lags) >= lag), _LEAST_DORMANT) ** extent.keys < _BY_CHANCE
     if is_stale:
+        limit = (
+            f"a max_staleness of {link.max_staleness}" if link.max_staleness else f"{usual.table_lag:,.0f} in training"
+        )
         raise DataError(
             f"table {name!r} looks out of date: its newest row ({np.datetime64(extent.newest // DAY, 'D')}) is "
-            f"{lag:,.0f} days before the latest cutoff, against {usual.table_lag:,.0f} in training, so everyone would "
+            f"{lag:,.0f} days before the latest cutoff, against {limit}, so everyone would "
             f"look dormant. Pass a newer extract with --table {name}=FILE, or --allow-stale {name} if the gap is real"
         )

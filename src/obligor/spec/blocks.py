@@ -59,7 +59,10 @@ class Block(Reading):
     ] = {}
     """Values that mean "unknown": one list for all columns, or a list per column."""
     ignore: Names = []
-    """Columns that never become features. Here and in the keys below, `*` matches any text, and `#` beside it a digit."""
+    """Columns that never become features.
+
+    Here and in the keys below, `*` matches any text, and in such a pattern `#` matches a digit.
+    """
     trust: Names = []
     """Columns that you vouch were known at the cutoff. They never stop the audit."""
     scheduled: Names = []
