@@ -50,7 +50,7 @@ def test_time_counts_back_from_each_keys_latest_row(at):
 
 def test_a_block_of_only_missing_values_is_not_stacked():
     rows = pl.DataFrame(
-        {"id": 1, "open_kind": ["a", "b", "?x"], "open_sum": [1, 2, -9], "shut_kind": ["?x", "c", None], "shut_sum": -9}
+        {"id": 1, "open_kind": ["a", "b", "?x"], "open_sum": [1, 2, -9], "shut_kind": ["?x", "c", "NA"], "shut_sum": -9}
     )
     stack = {side: {"kind": f"{side}_kind", "sum": f"{side}_sum"} for side in ("open", "shut")}
     got = obligor.build_features(with_history(rows, stack=stack, missing=["?x", -9], stats=[], features=[{}]))

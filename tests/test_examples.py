@@ -52,6 +52,7 @@ def folder_of(tmp_path_factory):
 @pytest.mark.parametrize("name", SIMULATIONS)
 def test_a_page_leads_to_its_submission(name, folder_of, monkeypatch):
     monkeypatch.chdir(folder_of(name))
+    monkeypatch.setattr("obligor.execution.threads.CORES", 1)  # On a busy machine, small fits wait on their threads.
     page, (test_file, columns, scheme) = Path("README.md").read_text(), WANTED[name]
     assert "No leaderboard score was measured" in page
     check_choices(load_spec("spec.toml"))  # Its own learners, which the quick run replaces.

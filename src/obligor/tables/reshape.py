@@ -10,7 +10,7 @@ from obligor.spec import Block
 from obligor.spec.loading import place
 from obligor.spec.reading import Reading
 from obligor.tables.sources import Raw, concat, read_source, respell
-from obligor.tables.text import labels
+from obligor.tables.text import BLANKS, labels
 from obligor.tables.typing import Typist
 
 SOURCE, BLOCK = "source", "block"
@@ -68,7 +68,7 @@ def _is_filled(column: pl.Series, shared: str, typist: Typist) -> pl.Series:
     if column.dtype.is_numeric():
         numbers = column.cast(pl.Float64).fill_nan(None)
         return ~numbers.is_in(typist.sentinels(shared)).fill_null(True)
-    return labels(column.cast(pl.String), typist.missing(shared)).is_not_null()
+    return labels(column.cast(pl.String), [*BLANKS, *typist.missing(shared)]).is_not_null()
 
 
 def _stack(frame: pl.DataFrame, name: str, block: Block) -> pl.DataFrame:
