@@ -33,9 +33,11 @@ class Offset(Strict):
     """A time relative to the cutoff, the past negative."""
 
     column: str
-    """The number column."""
+    """The number column. With `anchor = "latest"`, dates will do too."""
     unit: Literal["hour", "day", "week", "month", "year"] = "day"
     """`hour`, `day`, `week`, `month` or `year`."""
+    anchor: Literal["cutoff", "latest"] = "cutoff"
+    """`latest` counts back from each key's latest row, for undated cases whose history was cut at the decision."""
 
 
 class Appended(Reading):
@@ -57,7 +59,10 @@ class Block(Reading):
     ] = {}
     """Values that mean "unknown": one list for all columns, or a list per column."""
     ignore: Names = []
-    """Columns that never become features. Here and in the keys below, `*` matches any text."""
+    """Columns that never become features.
+
+    Here and in the keys below, `*` matches any text, and in such a pattern `#` matches a digit.
+    """
     trust: Names = []
     """Columns that you vouch were known at the cutoff. They never stop the audit."""
     scheduled: Names = []
@@ -86,7 +91,10 @@ class Declared(Strict):
     """Features asked for by hand: every column, by every statistic, by every window."""
 
     columns: Names = []
-    """Columns, or `column=value` for a category's indicator. Default: the rows themselves."""
+    """Columns, or `column=value` for a category's indicator. Default: the rows themselves.
+
+    Where a pattern finds numbers and categories, the categories get only the statistics that suit them.
+    """
     stats: Names = ["count"]
     """Statistics to take."""
     windows: Windows = ["all"]
