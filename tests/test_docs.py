@@ -1,5 +1,6 @@
 """The manual's examples run, in a folder like the one that the demo leaves."""
 
+import html
 import os
 import re
 import runpy
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from conftest import COMMAND
+from sklearn.metrics import roc_auc_score
 
 import obligor
 from obligor.demo.lender import simulate
@@ -56,3 +58,15 @@ def test_the_manual_names_everything_that_a_spec_can_ask_for():
     assert [name for name in [*STATISTICS, *LEARNERS, *STEPS] if f"`{name}`" not in manual] == []
     for name, family in FAMILIES.items():
         assert f"| `{name}` | {'yes' if family.is_default else 'no'} | {family.about} |" in manual
+
+
+def test_the_pandas_walkthrough_runs_and_its_results_display():
+    made = runpy.run_path(str(ROOT / "examples" / "pandas_walkthrough.py"))
+    independent = roc_auc_score(made["new"]["defaulted"], made["scores"]["probability"])
+    assert made["report"].summary["headline"]["auroc"] == pytest.approx(independent)
+    for shown in (made["model"], made["report"]):
+        page = html.unescape(
+            re.fullmatch(r'<iframe sandbox [^<>]*srcdoc="([^"<>]*)"[^<>]*></iframe>', shown._repr_html_())[1]
+        )
+        assert f"{shown.summary['headline']['auroc']:.3f}" in page
+    assert made["audit"]._repr_html_().count("<tr>") == len(made["audit"].findings) + 1

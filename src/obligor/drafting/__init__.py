@@ -39,7 +39,10 @@ def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -
         section.put("ignore", ignored, "These never become features.")
         find_missing(section, {outcome, *ignored, *as_list(section.lines.get("id", []))})
     left_out |= {table.name: why for table, why in others.items()}
-    return Draft(sections, left_out | {table.name: "no column links it to the others" for table in loose})
+    return Draft(
+        sections,
+        left_out | {table.name: "none of its columns shares its values with a key of the others" for table in loose},
+    )
 
 
 def write_draft(draft: Draft, source: Path, out: Path | None) -> Path:

@@ -50,6 +50,7 @@ def _targets(tables: list[Found]) -> list[tuple[float, Found, str]]:
                 merit += 3 * names.names_target(column) + (1 + 2 * is_binary) * names.names_bad(column)
                 merit += (1 + 2 * ({"bad", "good"} == set(values))) * names.names_outcome(column)
                 hints = 0.5 * names.names_cases(table.name) + 0.2 * is_binary + 0.1 * (column == table.columns[-1])
+                hints += 0.3 * names.names_cases(column) - (sum(values.values()) < table.raw.frame.height / 2)
                 found.append((merit + hints, table, column))
     return sorted(found, key=lambda each: -each[0])
 

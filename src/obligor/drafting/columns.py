@@ -118,4 +118,10 @@ def find_missing(section: Section, skipped: set[str]) -> None:
             found[column.name] = [int(value) for value in find_sentinels(*counts) if abs(value) < 2**53]
         elif column.dtype == pl.String:
             found[column.name] = [code for code in _UNKNOWN_CODES if (column == code).any()]
+    # A code that stands out in some columns means the same in those with too few values to show it.
+    usual = {code for codes in found.values() for code in codes if isinstance(code, int) and code < 0}
+    for name in (name for name in found if usual and name in table.numbers and not found[name]):
+        numbers = table.numbers[name]
+        if usual.issuperset(negative := numbers.filter(numbers < 0).unique().sort().head(9).to_list()):
+            found[name] = list(map(int, negative))
     section.put("missing", {name: codes for name, codes in found.items() if codes}, "Codes that seem to mean unknown.")

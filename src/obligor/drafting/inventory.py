@@ -78,7 +78,7 @@ class Found:
         return {
             name: values
             for name, values in found.items()
-            if len(values) > 2 and (name in named or len(values) == self.raw.frame.height)
+            if len(values) > 1 and (name in named or len(values) == self.raw.frame.height)
         }
 
     def is_unique(self, *names: str) -> bool:

@@ -15,7 +15,8 @@ from obligor.tables.table import Table
 def freeze_column(column: Column, raw: pl.Series, typed: pl.Series) -> Column:
     if column.kind == "date":
         column.precision = precision_of(typed, is_date=raw.dtype == pl.Date)
-        if raw.dtype == pl.String and (first := raw.str.extract(r"^\s*(\d\d?)[-/.]\d\d?[-/.]").cast(pl.Int8)).count():
+        is_iso = raw.dtype != pl.String or raw.gather_every(1 + len(raw) // 10_000).str.contains(r"^\d{4}").all()
+        if not is_iso and (first := raw.str.extract(r"^\s*(\d\d?)[-/.]\d\d?[-/.]").cast(pl.Int8)).count():
             column.date_spelling = "%d/%m/%Y" if (first == typed.dt.day()).all() else "%m/%d/%Y"
     elif column.kind == "number":
         had_signs = raw.dtype == pl.String and raw.drop_nulls().head(100).str.contains("%").any()

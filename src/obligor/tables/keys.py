@@ -13,7 +13,10 @@ def integers_if_exact(text: pl.Series) -> pl.Series:
     """Text as integers if that loses nothing, not even a leading zero."""
     for part in (text.head(100), text) if len(text) > 100 else (text,):
         integers = part.cast(pl.Int64, strict=False)
-        if not integers.cast(pl.String).equals(part):
+        if integers.null_count() > part.null_count():
+            return text
+        odd = part < "1"  # Only a sign or a zero in front can spell an integer another way.
+        if odd.any() and not integers.filter(odd).cast(pl.String).equals(part.filter(odd)):
             return text
     return integers
 

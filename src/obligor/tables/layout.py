@@ -7,8 +7,8 @@ import polars as pl
 
 from obligor.errors import DataError, did_you_mean
 from obligor.spec import CASES, Spec
-from obligor.tables.reshape import Reader
 from obligor.tables.frames import respell
+from obligor.tables.reshape import Reader
 
 
 class Layout:

@@ -71,6 +71,8 @@ class Typist:
             return Column(kind="category")
         if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
             return Column(kind="key" if is_key else "number")
+        if is_key and as_text(column.head(_SAMPLE)).str.contains(r"^\d+$").any():  # Then not all of them are dates.
+            return Column(kind="key")
         # Sorted distinct values, so that the verdict does not depend on the order of the rows.
         distinct = as_text(column.unique()).drop_nulls().sort()
         sample = without_blanks(
