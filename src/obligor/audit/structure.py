@@ -95,11 +95,10 @@ def batches(evidence: Evidence) -> Iterator[Finding]:
 
 
 def orphans(evidence: Evidence) -> Iterator[Finding]:
-    view = evidence.engine.view
     for name, link in evidence.spec.tables.items():
-        index, table = view.index(name), view.tables[name]
-        childless = np.mean((index.parent_group < 0) | (np.diff(index.starts)[index.parent_group] == 0))
-        orphaned = 1 - index.matched / table.height
+        view = evidence.engine.pilot(name).view
+        table, (matched, childless) = view.tables[name], view.coverage(name)
+        orphaned = max(1 - matched / table.whole_height, 0)
         if orphaned > 0.05 or childless > (0.02 if table.schema.is_lookup else 0.5):
             words = (
                 f"{orphaned:.0%} of its rows match no row of {link.parent}, "

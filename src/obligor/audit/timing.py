@@ -25,8 +25,8 @@ def later_dates(evidence: Evidence) -> Iterator[Finding]:
     """The engine masks such dates. What matters is what they say about the rest of the row."""
     if evidence.database.cutoffs is None:
         return
-    view = evidence.engine.view
     for profile in [evidence.profile, *evidence.histories]:
+        view = profile.engine.view
         for name in with_lookups(evidence.database, profile.table):
             rows, table = view.look_up(profile.rows, name), view.tables[name]
             for column, declared in table.schema.columns.items():
@@ -40,7 +40,7 @@ def later_dates(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _later_date(evidence: Evidence, profile: Profile, rows: Rows, column: str) -> Iterator[Finding]:
-    view, name = evidence.engine.view, rows.table
+    view, name = profile.engine.view, rows.table
     assert rows.case is not None
     times, now = (
         rows.gather(micros(view.tables[name].columns[column]), NO_TIME),

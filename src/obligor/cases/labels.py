@@ -1,19 +1,20 @@
 """Each case's outcome: 1, 0, or NaN with a reason to leave it out."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from obligor.errors import DataError, SpecError, did_you_mean
-from obligor.features.rows import Slices
+from obligor.features.engine import Engine
 from obligor.features.visibility import View
-from obligor.spec import CASES, DAY, Cases
+from obligor.spec import DAY, Cases
 from obligor.tables.database import Database
 from obligor.tables.dates import in_zone, parse_dates
-from obligor.tables.expressions import holds
+from obligor.tables.expressions import holds, inputs
 from obligor.tables.roles import time_column
-from obligor.tables.table import micros
+from obligor.tables.table import NO_TIME, micros
 from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, label
 from obligor.tables.text import labels as spelled
 
@@ -28,21 +29,20 @@ class Labels:
     days_observed: np.ndarray | None = None
 
 
-def read_labels(view: View, *, need_both: bool = True) -> Labels:
-    cases = view.spec.cases
+def read_labels(engine: Engine, *, need_both: bool = True) -> Labels:
+    cases, table = engine.database.spec.cases, engine.database.cases
     if cases.label:
         labels = from_performance(
-            view, cases.label.table, cases.label.bad, cases.label.indeterminate, cases.label.observed_until
+            engine, cases.label.table, cases.label.bad, cases.label.indeterminate, cases.label.observed_until
         )
     elif cases.events:
         events = cases.events
         positive = " AND ".join(f"({sql})" for sql in (events.where, events.positive) if sql) or "TRUE"
-        labels = from_performance(view, events.table, positive, None, None)
+        labels = from_performance(engine, events.table, positive, None, None)
     elif cases.target:
-        labels = _from_target(view.database.cases.columns[cases.target], cases, need_both)
+        labels = _from_target(table.columns[cases.target], cases, need_both)
     else:
         raise SpecError("[cases] target: name the outcome column, or add a [cases.label] block")
-    table = view.tables[CASES]
     excluded = {
         f"excluded: {name}": holds(sql, table.columns, table.height).to_numpy() for name, sql in cases.exclude.items()
     }
@@ -84,37 +84,44 @@ def end_of(database: Database, name: str) -> pl.Series:
     """The moment up to which a dated table reaches: the end of its last day or month."""
     time = time_column(database.spec.tables[name])
     assert time
-    latest = database.tables[name].columns[time].drop_nulls().top_k(1)
+    latest = database.newest(name)
     if latest.is_empty():
         raise DataError(f"table {name!r} has no dated rows; check its source and `time`")
     step = {"day": "1d", "month": "1mo"}.get(database.schema.tables[name].columns[time].precision or "")
     return latest.dt.truncate(step).dt.offset_by(step) if step else latest
 
 
-def from_performance(view: View, name: str, bad: str, indeterminate: str | None, until: str | None) -> Labels:
-    """Rows from the cutoff to the end of the horizon decide, so no row serves both the features and the label."""
-    database, table, cases = view.database, view.tables[name], view.cases()
-    time, cutoffs = time_column(view.spec.tables[name]), database.cutoffs
-    assert time and cutoffs is not None and view.spec.cases.horizon
-    closes = micros(cutoffs.dt.offset_by(view.spec.cases.horizon))
+def _first_times(name: str, conditions: list[str], view: View) -> np.ndarray:
+    """For each condition and case: the time of the first row from the cutoff on that meets it."""
+    table, cases = view.tables[name], view.cases()
     later = view.whole_slices(name, view.groups(cases, name), cases.positions)
-    later.start = later.first_from(later.time, view.limits(name, time, later.case))
+    later.start = later.first_from(later.time, view.limits(name, time_column(view.spec.tables[name]) or "", later.case))
 
     def first_time(sql: str) -> np.ndarray:
-        meeting: Slices = later.where(later.rows.gather(holds(sql, table.columns, table.height).to_numpy()))
-        return np.where(meeting.end > meeting.start, np.append(meeting.time, 0)[meeting.start], np.iinfo(np.int64).max)
+        meeting = later.where(later.rows.gather(holds(sql, table.columns, table.height).to_numpy()))
+        return np.where(meeting.end > meeting.start, np.append(meeting.time, 0)[meeting.start], NO_TIME)
 
-    turned = first_time(bad)
+    return np.stack(list(map(first_time, conditions)))
+
+
+def from_performance(engine: Engine, name: str, bad: str, indeterminate: str | None, until: str | None) -> Labels:
+    """Rows from the cutoff to the end of the horizon decide, so no row serves both the features and the label."""
+    database, cutoffs = engine.database, engine.database.cutoffs
+    assert cutoffs is not None and database.spec.cases.horizon
+    closes = micros(cutoffs.dt.offset_by(database.spec.cases.horizon))
+    conditions = [bad, "TRUE", *([indeterminate] if indeterminate else [])]
+    read = [column for sql in conditions for column in inputs(sql)]
+    turned, seen, *unclear = engine.per_case(name, read, partial(_first_times, name, conditions))
     is_bad = turned < closes
     end = micros(moment_of(until, database, "cases.label.observed_until") if until else end_of(database, name))[0]
     # An early default is known sooner than a good outcome, so immature cases of both classes must go.
     left_out = {"immature": closes > end}
-    if view.spec.cases.label:
-        is_seen, mature_good = first_time("TRUE") < closes, ~is_bad & (closes <= end)
+    if database.spec.cases.label:
+        is_seen, mature_good = seen < closes, ~is_bad & (closes <= end)
         if mature_good.any() and is_seen[mature_good].mean() > 0.8:  # A table of statuses, not only of bad events.
             left_out["no performance rows"] = ~is_seen
     if indeterminate:
-        left_out["indeterminate"] = ~is_bad & (first_time(indeterminate) < closes)
+        left_out["indeterminate"] = ~is_bad & (unclear[0] < closes)
     now = micros(cutoffs)
     return Labels(
         is_bad, left_out, np.where(turned < end, (np.minimum(turned, end) - now) / DAY, np.nan), (end - now) / DAY

@@ -10,8 +10,10 @@ from obligor.cases.labels import Labels, read_labels
 from obligor.cases.made_tables import as_ordinary_tables, embedding, outcomes
 from obligor.cases.snapshots import snapshots, training_cutoffs
 from obligor.errors import DataError
+from obligor.execution.site import Site
 from obligor.features.checks import check_links
 from obligor.features.engine import Engine
+from obligor.partitions.reading import learn, open_log
 from obligor.spec import CASES, Spec
 from obligor.tables.database import Database, learn_tables
 from obligor.tables.table import floats
@@ -40,18 +42,20 @@ class Sample:
         return self.engine.database
 
 
-def _read(spec: Spec) -> Database:
+def _read(spec: Spec, site: Site | None) -> Engine:
     sources: dict[str, Any] = {}
     if spec.cases.events:
-        log = learn_tables(spec, [spec.cases.events.table], {})
-        sources[CASES] = snapshots(log, training_cutoffs(log))
-    database = learn_tables(spec, [CASES, *(name for name, link in spec.tables.items() if not link.outcomes)], sources)
-    if not database.cases.height:
+        log = open_log(spec, None, {}, site)
+        sources[CASES] = snapshots(log, training_cutoffs(log.database))
+        del log
+    engine = learn(spec, [CASES, *(name for name, link in spec.tables.items() if not link.outcomes)], sources, site)
+    if not engine.database.cases.height:
         raise DataError("table 'cases' has no rows; check its source")
-    return database
+    return engine
 
 
-def _with_made_tables(database: Database, labelled: Database, y: np.ndarray) -> tuple[Engine, dict[str, pl.DataFrame]]:
+def _with_made_tables(engine: Engine, labelled: Database, y: np.ndarray) -> tuple[Engine, dict[str, pl.DataFrame]]:
+    database = engine.database
     made = {
         name: outcomes(labelled, link, y) if link.outcomes else embedding(database, name, 0)
         for name, link in database.spec.tables.items()
@@ -63,21 +67,20 @@ def _with_made_tables(database: Database, labelled: Database, y: np.ndarray) -> 
             spec = spec.model_copy(update={"cases": spec.cases.model_copy(update={"timezone": database.schema.zone})})
         more = learn_tables(spec, list(made), made)
         schema = database.schema.model_copy(update={"tables": database.schema.tables | more.schema.tables})
-        database = Database(spec, schema, database.tables | more.tables, database.ids, database.notes)
-    engine = Engine(database)
-    check_links(engine.view)
+        engine = engine.over(Database(spec, schema, database.tables | more.tables, database.ids, database.notes))
+    check_links(engine)
     return engine, made
 
 
-def load_cases(spec: Spec) -> tuple[Engine, dict[str, pl.DataFrame]]:
-    """Every case, labelled or not, and the tables that were made for them."""
-    database = labelled = _read(spec)
-    y = np.empty(0)
+def load_cases(spec: Spec, site: Site | None = None) -> tuple[Engine, dict[str, pl.DataFrame]]:
+    """Every case, labelled or not, and the tables that were made for them. Without a `site`, all is in memory."""
+    engine = _read(spec, site)
+    labelled, y = engine.database, np.empty(0)
     if any(link.outcomes for link in spec.tables.values()):
-        labels = read_labels(Engine(database).view)
+        labels = read_labels(engine)
         usable, _ = usable_cases(labels)
-        labelled, y = database.with_cases(usable), labels.bad[usable]
-    return _with_made_tables(database, labelled, y)
+        labelled, y = labelled.with_cases(usable), labels.bad[usable]
+    return _with_made_tables(engine, labelled, y)
 
 
 def usable_cases(labels: Labels) -> tuple[np.ndarray, dict[str, int]]:
@@ -89,24 +92,28 @@ def usable_cases(labels: Labels) -> tuple[np.ndarray, dict[str, int]]:
     return np.flatnonzero(keep), waterfall
 
 
-def load_sample(spec: Spec, seed: int = 0) -> Sample:
-    database = _read(spec)
-    labels = read_labels(Engine(database).view)
-    weight = case_weights(database)
+def weighed_labels(engine: Engine, *, need_both: bool = True) -> tuple[Labels, np.ndarray]:
+    labels, weight = read_labels(engine, need_both=need_both), _weights(engine.database)
     labels.left_out["zero weight"] = weight == 0
+    return labels, weight
+
+
+def load_sample(spec: Spec, seed: int = 0, site: Site | None = None) -> Sample:
+    engine = _read(spec, site)
+    database, (labels, weight) = engine.database, weighed_labels(engine)
     if spec.cases.events and (share := spec.cases.events.negatives) < 1:
         labels.left_out["negatives sampled out"] = ~labels.bad & (
             np.random.default_rng(seed).random(len(weight)) >= share
         )
         weight = np.where(labels.bad, weight, weight / share)
     usable, waterfall = usable_cases(labels)
-    labelled = database if len(usable) == len(weight) else database.with_cases(usable)
+    engine = engine if len(usable) == len(weight) else engine.over(database.with_cases(usable))
     y = labels.bad[usable].astype(np.int8)
-    engine, made = _with_made_tables(labelled, labelled, y)
+    engine, made = _with_made_tables(engine, engine.database, y)
     return Sample(engine, y, weight[usable], waterfall, labels, database.ids, database.cutoffs, usable, made)
 
 
-def case_weights(database: Database) -> np.ndarray:
+def _weights(database: Database) -> np.ndarray:
     if (name := database.spec.cases.weight) is None:
         return np.ones(database.cases.height)
     column = database.cases.columns[name]

@@ -1,15 +1,18 @@
 """Build cases from an event log: each key with a recent event, at each cutoff of a schedule."""
 
 import math
+from functools import partial
 
 import polars as pl
 
 from obligor.cases.labels import end_of, moment_of
 from obligor.errors import DataError
 from obligor.features.clock import Clock
+from obligor.partitions.reading import Log
 from obligor.spec import Duration, Events
 from obligor.tables.database import Database
 from obligor.tables.expressions import holds
+from obligor.tables.frames import concat
 from obligor.tables.roles import time_column
 from obligor.tables.table import micros
 from obligor.tables.text import as_text
@@ -48,8 +51,23 @@ def coming_cutoff(log: Database, cutoff: str | None) -> pl.Series:
     return cutoffs.filter(cutoffs >= end_of(log, _events(log).table)).head(1)
 
 
-def snapshots(log: Database, cutoffs: pl.Series) -> pl.DataFrame:
+def snapshots(log: Log, cutoffs: pl.Series) -> pl.DataFrame:
     """The cases at these cutoffs. Each cutoff's candidates come only from events that were known by then."""
+    cases, events = log.database.spec.cases, _events(log.database)
+    runs = log.scan(partial(_candidates, cutoffs))
+    found = concat([keys for keys, _ in runs]).unique()
+    for name, pair in events.mirror.items():
+        every = pl.concat([as_text(sides[name]) for _, sides in runs])
+        found = pl.concat([found, found.with_columns(_swapped(found[name], every, pair))]).unique()
+    if found.is_empty():
+        raise DataError(
+            f"table {events.table!r} gives no cases; check `where`, `lookback` and `last` in [cases.events]"
+        )
+    return found.sort(pl.selectors.by_name(cases.time or "", *found.columns[:-1]))
+
+
+def _candidates(cutoffs: pl.Series, log: Database) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+    """Those that some events give, and how these events spell the mirrored keys."""
     events = _events(log)
     link, table = log.spec.tables[events.table], log.tables[events.table]
     time, clock = time_column(link), Clock(cutoffs, len(cutoffs))
@@ -67,19 +85,12 @@ def snapshots(log: Database, cutoffs: pl.Series) -> pl.DataFrame:
         ]
         recent = [pl.col(f"\0{time}") >= clock.back(events.lookback)[at]] if events.lookback else []
         keys = frame.filter(*known, *recent).select(list(link.key)).unique()
-        for name, pair in events.mirror.items():
-            keys = pl.concat([keys, keys.with_columns(_swapped(keys[name], frame[name], pair))]).unique()
-        parts.append(
-            keys.sort(pl.all()).with_columns(pl.lit(cutoffs.slice(at, 1)).first().alias(log.spec.cases.time or ""))
-        )
-    if not sum(map(len, parts)):
-        raise DataError(
-            f"table {events.table!r} gives no cases; check `where`, `lookback` and `last` in [cases.events]"
-        )
-    return pl.concat(parts)
+        parts.append(keys.with_columns(pl.lit(cutoffs.slice(at, 1)).first().alias(log.spec.cases.time or "")))
+    found = pl.concat(parts) if parts else frame.clear().select(list(link.key))
+    return found, {name: frame[name].unique() for name in events.mirror}
 
 
 def _swapped(keys: pl.Series, every: pl.Series, pair: tuple[object, object]) -> pl.Series:
-    spelled = {value.lower(): value for value in as_text(every.unique())}
+    spelled = {value.lower(): value for value in every.unique()}
     one, other = (spelled.get(str(value).lower(), str(value)) for value in pair)
     return as_text(keys).replace({one: other, other: one}).cast(keys.dtype)

@@ -28,6 +28,13 @@ OutFile = Annotated[Path, Option(metavar="FILE", help="Where to write. Its endin
 Tables = Annotated[
     list[str] | None, Option("--table", metavar="NAME=SOURCE", help="Read a table from here. May be repeated.")
 ]
+Memory = Annotated[
+    str | None, Option(metavar="SIZE", help="The most memory to use, such as 4GB. Default: 70% of what is free.")
+]
+Spark = Annotated[str | None, Option(metavar="MASTER", help="Run on this Spark cluster.")]
+Scratch = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Keep partitions and finished work here, to resume or repeat a run.")
+]
 Seed = Annotated[int, Option(min=0, help="The seed of everything random.")]
 
 
@@ -72,10 +79,13 @@ def audit(
         str | None, Option(metavar="FILE", help="Cases to be scored, to compare with the training cases.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+    memory: Memory = None,
+    spark: Spark = None,
+    scratch: Scratch = None,
 ) -> None:
     """Look for leaks. The exit status is 3 if a finding would stop a fit."""
     with working():
-        found = obligor.audit_spec(spec, cases)
+        found = obligor.audit_spec(spec, cases, memory=memory, spark=spark, scratch=scratch)
     print(found.to_json() if as_json else found)
     raise typer.Exit(AuditStop.exit_status if found.stops else 0)
 
@@ -87,18 +97,23 @@ def features(
     cases: Annotated[str | None, Option(metavar="FILE", help="With a model: the cases.")] = None,
     table: Tables = None,
     describe: Annotated[Path | None, Option(metavar="FILE", help="Also write each feature's description here.")] = None,
+    memory: Memory = None,
+    spark: Spark = None,
+    scratch: Scratch = None,
 ) -> None:
     """Write the features that a spec proposes, or those that a model reads."""
     with working():
+        from obligor.execution.site import Site
         from obligor.tables.writing import writer_for
-        from obligor.training.features import described_features
+        from obligor.training.features import descriptions, feature_batches, planned
 
         write, write_descriptions = writer_for(out), describe and writer_for(describe)
-        frame, descriptions = described_features(spec, cases, _sources(table))
-        write(frame)
+        with Site(memory, spark, scratch) as site:
+            engine, nodes = planned(spec, cases, _sources(table), site)
+            count = write(feature_batches(engine, nodes, site))
         if write_descriptions:
-            write_descriptions(descriptions)
-    print(f"Wrote {descriptions.height:,} features for {frame.height:,} cases to {out}")
+            write_descriptions(descriptions(nodes))
+    print(f"Wrote {len(nodes):,} features for {count:,} cases to {out}")
 
 
 @app.command()
@@ -133,6 +148,9 @@ def fit(
     export_cases: Annotated[
         Path | None, Option(metavar="FILE", help="Write each case's sample, fold, label and score here.")
     ] = None,
+    memory: Memory = None,
+    spark: Spark = None,
+    scratch: Scratch = None,
 ) -> None:
     """Audit the data, fit a model, and write its report."""
     with working() as ask:
@@ -144,7 +162,7 @@ def fit(
         if recalibrate and (start_from is None or export_cases):
             raise SpecError("--recalibrate needs --from MODEL, and has no folds for --export-cases")
         if recalibrate and start_from:
-            model = obligor.recalibrate(start_from, checked, out)
+            model = obligor.recalibrate(start_from, checked, out, memory=memory, spark=spark, scratch=scratch)
         else:
             names = None if learners is None else learners.lower().replace(",", " ").split()
             model = obligor.fit(
@@ -156,6 +174,9 @@ def fit(
                 work=work,
                 start_from=start_from,
                 started=STARTED,
+                memory=memory,
+                spark=spark,
+                scratch=scratch,
             )
         if export_cases and write_cases and model.training_cases is not None:
             write_cases(model.training_cases)
@@ -195,13 +216,16 @@ def predict(
         str | None,
         Option(metavar="NAMES", help="Write only these, of the scores' and the cases' own, such as id,PD=probability."),
     ] = None,
+    memory: Memory = None,
+    spark: Spark = None,
+    scratch: Scratch = None,
 ) -> None:
     """Score cases from their raw tables."""
     with working():
         from obligor.tables.writing import writer_for
 
         write = writer_for(out)
-        scores = obligor.load(model).predict(
+        scores = obligor.load(model).predict_batches(
             cases,
             _sources(table),
             reasons=reasons,
@@ -213,9 +237,12 @@ def predict(
             allow_stale=allow_stale or (),
             swap=_sources(swap, "--swap", "OLD=NEW"),
             columns=columns.split(",") if columns else (),
+            memory=memory,
+            spark=spark,
+            scratch=scratch,
         )
-        write(scores)
-    print(f"Wrote {scores.height:,} scores to {out}")
+        count = write(scores)
+    print(f"Wrote {count:,} scores to {out}")
 
 
 @app.command()
@@ -228,10 +255,15 @@ def evaluate(
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the report here, as .html, .xlsx or .json.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print all results as JSON.")] = False,
+    memory: Memory = None,
+    spark: Spark = None,
+    scratch: Scratch = None,
 ) -> None:
     """Judge a model on labelled cases, alone or against a champion."""
     with working():
-        report = obligor.evaluate(model, cases, _sources(table), against=against)
+        report = obligor.evaluate(
+            model, cases, _sources(table), against=against, memory=memory, spark=spark, scratch=scratch
+        )
         if out:
             report.save(out)
     print(report.to_json()) if as_json else show_results(report.summary)
@@ -293,10 +325,15 @@ def monitor(
         str | None, Option(metavar="DATE", help="Outcomes are known up to here. Default: the data's latest date.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print all results as JSON.")] = False,
+    memory: Memory = None,
+    spark: Spark = None,
+    scratch: Scratch = None,
 ) -> None:
     """Compare new cases with the training cases. The exit status is 4 if something calls for action."""
     with working():
-        report = obligor.monitor_model(model, cases, _sources(table), as_of=as_of)
+        report = obligor.monitor_model(
+            model, cases, _sources(table), as_of=as_of, memory=memory, spark=spark, scratch=scratch
+        )
         report.save(out)
     print(report.to_json()) if as_json else show_alerts(report.summary)
     raise typer.Exit(_ALARM if report.summary["status"] == "act" else 0)

@@ -10,6 +10,12 @@ def step(message: str) -> None:
     _log.info(message)
 
 
+def tick(done: int, count: int) -> None:
+    """Say how far a long step has come."""
+    if count > 1 and done % (1 + count // 10) == 0:
+        _log.info(f"  part {done + 1:,} of {count:,}")
+
+
 def notice(message: str) -> None:
     """Say something that should stay on the screen."""
     _log.warning(message)

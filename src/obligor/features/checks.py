@@ -7,20 +7,22 @@ import numpy as np
 from pydantic import BaseModel
 
 from obligor.errors import DataError
+from obligor.features.engine import Engine
 from obligor.features.visibility import View
 from obligor.spec import DAY, Duration
-from obligor.spec import Table as Link
+from obligor.tables.database import Database
 from obligor.tables.roles import time_column
-from obligor.tables.table import Table, micros
+from obligor.tables.table import micros
 
 _BY_CHANCE = 1e-3
 _LEAST_DORMANT = 0.05  # Any one customer may simply be dormant, whatever training showed.
 
 
-def check_links(view: View) -> None:
-    for name, link in view.spec.tables.items():
-        if not view.index(name).matched:
-            parent, own = view.tables[link.parent], view.tables[name]
+def check_links(engine: Engine) -> None:
+    for name, link in engine.database.spec.tables.items():
+        view = engine.pilot(name).view
+        if not view.coverage(name)[0]:
+            parent, own = engine.database.tables[link.parent], engine.database.tables[name]
             theirs, ours = next(iter(link.key.items()))
             raise DataError(
                 f"table {name!r}: no row links to {link.parent!r}. "
@@ -40,6 +42,7 @@ def _queries(view: View, name: str) -> tuple[np.ndarray, np.ndarray]:
     parent = view.spec.tables[name].parent
     above = [step for step in view.spec.path(parent) if not view.tables[step].schema.is_lookup]
     cases = np.arange(0, view.database.cases.height, 1 + view.database.cases.height // 20_000)
+    cases = cases if view.database.covered is None else view.database.covered
     rows = view.sample(above[-1], cases, 200_000).rows if above else view.cases(cases)
     assert rows.case is not None
     return view.groups(view.look_up(rows, parent), name), rows.case
@@ -71,11 +74,12 @@ class Freshness(BaseModel):
     """Percentiles of the same for a case's own rows."""
 
 
-def measure_freshness(view: View, names: Collection[str]) -> dict[str, Freshness]:
+def measure_freshness(engine: Engine, names: Collection[str]) -> dict[str, Freshness]:
     found = {}
-    for name, link in view.spec.tables.items():
+    for name, link in engine.database.spec.tables.items():
         if name not in names or not (time := time_column(link)):
             continue
+        view = engine.pilot(name).view
         slices = view.slices(name, *_queries(view, name))
         if not (seen := slices.end > slices.start).any():
             continue
@@ -96,13 +100,11 @@ class Extent:
     keys: int
 
     @classmethod
-    def of(cls, table: Table, link: Link) -> "Extent | None":
-        time = time_column(link)
-        if time is None or not table.columns[time].count():
+    def of(cls, database: Database, name: str) -> "Extent | None":
+        link = database.spec.tables[name]
+        if link.time is None or (newest := database.newest(name)).is_empty():
             return None
-        keys = max(table.columns[key].head(1000).n_unique() for key in link.key.values())
-        keys = keys if keys > 10 else max(table.columns[key].n_unique() for key in link.key.values())
-        return cls(int(micros(table.columns[time].drop_nulls()).max()), keys)
+        return cls(int(micros(newest)[0]), database.tables[name].distinct_keys(link.key.values()))
 
 
 def check_freshness(view: View, name: str, usual: Freshness, extent: Extent | None) -> None:

@@ -1,12 +1,14 @@
 """The one engine: a plan and a database in, a matrix out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
+from obligor.execution.progress import tick
 from obligor.execution.threads import CORES, spans, thread_map
 from obligor.features import kernels
 from obligor.features.lanes import WIDTH
@@ -23,6 +25,9 @@ from obligor.tables.table import micros
 
 _NO_TREES = np.zeros((0, 5, WIDTH))
 _MANY_ROWS = 1_000_000
+_CELLS_AT_ONCE = 8_000_000
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -48,6 +53,16 @@ class Matrix:
             self.values[row].take(cases, out=values[at], mode="clip")
         return Matrix([self.nodes[row] for row in rows], values, self.levels)
 
+    def relabel(self, levels: Mapping[str, list[str]]) -> np.ndarray:
+        """Recode each label in place as its position in these levels, or as missing. Returns the values."""
+        for name, own in self.levels.items():
+            if own != levels[name]:
+                place = {level: at for at, level in enumerate(levels[name])}
+                codes = np.array([*(place.get(level, np.nan) for level in own), np.nan])
+                self[name][:] = codes[np.nan_to_num(self[name], nan=-1).astype(int)]
+        self.levels = dict(levels)
+        return self.values
+
     def to_frame(self) -> pl.DataFrame:
         def column(node: Node) -> pl.Series:
             return as_series(node.name, self[node.name], self.levels.get(node.name))
@@ -60,6 +75,25 @@ class Engine:
         self.database = database
         self.view = View(database)
         self.reader = Reader(self.view)
+
+    def over(self, database: Database) -> "Engine":
+        """The same histories, with other cases or with more tables."""
+        return Engine(database)
+
+    def pilot(self, table: str, cases: np.ndarray | None = None) -> "Engine":
+        """An engine whose view holds enough of this table's rows to sample those of these cases, in their order."""
+        return self
+
+    def per_case(self, table: str, columns: Collection[str], function: Callable[[View], np.ndarray]) -> np.ndarray:
+        """A function's values, one column for each case, where a case's values follow from its own rows of a table."""
+        return function(self.view)
+
+    def in_batches(self, program: Program, function: Callable[[Matrix], Result]) -> Iterator[Result]:
+        """A function of the features, for as many cases at a time as fit in a bounded amount of memory."""
+        count, size = self.database.cases.height, batch_size(program)
+        for start in range(0, max(count, 1), size):
+            tick(start // size, -(-count // size))
+            yield function(self.compute(program, np.arange(start, min(start + size, count))))
 
     def compute(
         self,
@@ -78,7 +112,11 @@ class Engine:
     def run(self, program: Program, rows: Rows) -> np.ndarray:
         out = np.empty((len(program.slots), len(rows)), np.float32)
         for job in program.histories:
-            self._history(job, rows, out)
+            self.history(job, rows, out)
+        return self.combine(program, rows, out)
+
+    def combine(self, program: Program, rows: Rows, out: np.ndarray) -> np.ndarray:
+        """Add the other features to a working matrix that holds the aggregates."""
         if program.others:
             known = rows.known | {node.name: out[row] for job in program.histories for row, node in job.outputs}
             rows = Rows(rows.table, rows.positions, rows.case, known, rows.has_absent)
@@ -87,7 +125,7 @@ class Engine:
                     out[row] = self.reader.values(node, rows)
         return out[: len(program.nodes)]
 
-    def _history(self, job: HistoryJob, rows: Rows, out: np.ndarray) -> None:
+    def history(self, job: HistoryJob, rows: Rows, out: np.ndarray) -> None:
         view = self.view
         rows, path = view.approach(rows, job.table)
         assert rows.case is not None
@@ -235,6 +273,10 @@ class Engine:
                 out[row, having] = (
                     self.reader.values(pick.of, rows) if pick.of else (origins[having] - own.time[at]) / DAY
                 )
+
+
+def batch_size(program: Program) -> int:
+    return _CELLS_AT_ONCE // (len(program.slots) + 300)
 
 
 def _tie_breakers(schema: Schema, table: str) -> list[str]:

@@ -18,7 +18,7 @@ from obligor.tables.roles import time_column
 from obligor.tables.typing import matches
 
 _SAMPLE_CASES = 20_000
-_SAMPLE_ROWS = 150_000
+SAMPLE_ROWS = 150_000
 _DAY_WINDOWS = ["1d", "7d", "14d", "30d", "90d", "180d", "1y", "2y", "5y"]
 _MONTH_WINDOWS = ["1mo", "3mo", "6mo", "1y", "2y", "5y"]
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|key)$|^(sk_)?id[\W_])|[a-z](Id|ID|Idx)$")
@@ -256,4 +256,5 @@ def sample_cases(database: Database, cases: np.ndarray) -> np.ndarray:
 
 
 def profile_history(engine: Engine, table: str, cases: Profile) -> HistoryProfile:
-    return HistoryProfile(engine, engine.view.sample(table, cases.rows.positions, _SAMPLE_ROWS), cases)
+    pilot = engine.pilot(table, cases.rows.positions)
+    return HistoryProfile(pilot, pilot.view.sample(table, cases.rows.positions, SAMPLE_ROWS), cases)

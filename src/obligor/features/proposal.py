@@ -135,7 +135,7 @@ def _rereads(history: HistoryProfile) -> float:
     rows, path = view.approach(view.cases(), history.table)
     groups = view.groups(rows, path[0])
     queries = len(np.unique(groups * len(view.clock.now) + view.clock.moment))
-    return queries * history.mean_rows / max(view.tables[history.table].height, 1_000_000)
+    return queries * history.mean_rows / max(view.tables[history.table].whole_height, 1_000_000)
 
 
 def _rereads_rows(node: Node, engine: Engine) -> bool:

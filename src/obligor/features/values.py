@@ -30,6 +30,8 @@ class Reader:
 
     def __init__(self, view: View) -> None:
         self.view, self.tables = view, view.tables
+        self.given_levels: dict[str, list[str]] = {}
+        """Those of aggregates that were computed elsewhere."""
 
     def values(self, node: Node, rows: Rows) -> np.ndarray:
         """A fresh float64 array, with NaN for missing and labels as positions in `levels`."""
@@ -87,6 +89,8 @@ class Reader:
 
     def levels(self, node: Node) -> list[str]:
         """The sorted labels that a label feature's values stand for."""
+        if node.name in self.given_levels:
+            return self.given_levels[node.name]
         if isinstance(node, Field):
             return self.tables[node.table].coded(node.column)[1]
         if isinstance(node, Combine):

@@ -30,6 +30,10 @@ class Index:
     """How many rows have a parent, dated or not."""
 
 
+def cases_within(lengths: np.ndarray, most_rows: int) -> int:
+    return max(int(np.searchsorted(np.cumsum(lengths), most_rows)), 5)
+
+
 class View:
     """A database as its cases see it."""
 
@@ -72,6 +76,15 @@ class View:
             positions = kept[positions]
         return Index(above, positions, time[positions] if link.order else ticks, ticks, starts, int(has_parent.sum()))
 
+    def coverage(self, name: str) -> tuple[int, float]:
+        """How many of a table's rows have a parent, and the share of the parent's rows that have none of them."""
+        if whole := self.tables[name].whole:
+            return whole.matched, whole.childless
+        index = self.index(name)
+        return index.matched, float(
+            np.mean((index.parent_group < 0) | (np.diff(index.starts)[index.parent_group] == 0))
+        )
+
     def groups(self, rows: Rows, child: str) -> np.ndarray:
         """The number of the key by which each row links to a child table, or -1."""
         return rows.gather(self.index(child).parent_group, -1)
@@ -93,11 +106,15 @@ class View:
             rows = self.look_up(rows, path.pop(0))
         return rows, path
 
+    def first_slices(self, history: str, cases: np.ndarray) -> tuple[Slices, list[str]]:
+        """These cases' slices of the first history on the way to this one, and the tables from that one on."""
+        rows, path = self.approach(self.cases(cases), history)
+        return self.slices(path[0], self.groups(rows, path[0]), cases), path
+
     def sample(self, history: str, cases: np.ndarray, most_rows: int) -> Slices:
         """The visible rows of a history at any depth, for as many of these cases as `most_rows` allows."""
-        rows, path = self.approach(self.cases(cases), history)
-        slices = self.slices(path[0], self.groups(rows, path[0]), cases)
-        taken = max(int(np.searchsorted(np.cumsum(slices.end - slices.start), most_rows)), 5)
+        slices, path = self.first_slices(history, cases)
+        taken = cases_within(slices.end - slices.start, most_rows)
         first = replace(slices, start=slices.start[:taken], end=slices.end[:taken], case=cases[:taken])
         return reduce(self.descend, path[1:], self.own(first))
 

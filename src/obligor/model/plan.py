@@ -15,10 +15,12 @@ from obligor.cases.sample import usable_cases
 from obligor.cases.snapshots import coming_cutoff, snapshots
 from obligor.errors import DataError, did_you_mean
 from obligor.execution.folders import Attachment
+from obligor.execution.site import Site
 from obligor.features.checks import Extent, Freshness, check_freshness, measure_freshness
 from obligor.features.engine import Engine, needed_columns
 from obligor.features.plan import Node, Source
 from obligor.features.program import Program
+from obligor.partitions.reading import open_log, read
 from obligor.spec import CASES, Spec
 from obligor.tables.database import read_by_sql, read_tables
 from obligor.tables.schema import Column, Schema
@@ -39,9 +41,7 @@ class FeaturePlan(BaseModel):
         spec, types = engine.database.spec, engine.database.schema
         needed = needed_columns(features, spec, types)
         kept = {name: _as_parquet(frame) for name, frame in made.items() if name in needed}
-        return cls(
-            spec=spec, types=types, features=features, freshness=measure_freshness(engine.view, needed), made=kept
-        )
+        return cls(spec=spec, types=types, features=features, freshness=measure_freshness(engine, needed), made=kept)
 
     @cached_property
     def program(self) -> Program:
@@ -50,6 +50,9 @@ class FeaturePlan(BaseModel):
     @cached_property
     def needed(self) -> dict[str, set[str]]:
         return needed_columns(self.features, self.spec, self.types)
+
+    def without_frames(self) -> "FeaturePlan":
+        return FeaturePlan(spec=self.spec.without_frames(), types=self.types, features=self.features)
 
     def with_column(self, name: str, column: Column) -> "FeaturePlan":
         """The same plan, able to read a column of the cases that the training data did not have."""
@@ -72,19 +75,19 @@ class FeaturePlan(BaseModel):
         allow_stale: Collection[str] = (),
         with_labels: bool = False,
         also: Collection[Source] = (),
+        site: Site | None = None,
     ) -> Engine:
         """Read new cases, and the tables that their features need. `also` names further columns to read."""
         sources = self.sources(tables or {}, allow_stale)
-        sources[CASES] = self._coming_cases(sources, cutoff) if cases is None else _as_source(cases)
+        sources[CASES] = self._coming_cases(sources, cutoff, site) if cases is None else _as_source(cases)
         needed = self._labelling() if with_labels else {}
         needed = {name: self.needed.get(name, set()) | needed.get(name, set()) for name in self.needed | needed}
         for table, column in also:
             needed |= {step: set() for step in self.spec.path(table) if step not in needed}
             needed[table].add(column)
-        engine = Engine(read_tables(self.spec, self.types, needed, sources))
+        engine = read(self.spec, self.types, needed, sources, site)
         for name in set(self.freshness).difference(allow_stale, self.made):
-            extent = Extent.of(engine.database.tables[name], self.spec.tables[name])
-            check_freshness(engine.view, name, self.freshness[name], extent)
+            check_freshness(engine.view, name, self.freshness[name], Extent.of(engine.database, name))
         return engine
 
     def sources(self, tables: Sources, allow_stale: Collection[str]) -> dict[str, Any]:
@@ -115,15 +118,15 @@ class FeaturePlan(BaseModel):
         needed, link = self._labelling(), self.spec.tables[name]
         needed[CASES].update(link.key.values())
         database = read_tables(self.spec, self.types, needed, {**sources, CASES: sources[name]})
-        labels = read_labels(Engine(database).view, need_both=False)
+        labels = read_labels(Engine(database), need_both=False)
         usable, _ = usable_cases(labels)
         return outcomes(database.with_cases(usable), link, labels.bad[usable])
 
-    def _coming_cases(self, sources: Sources, cutoff: str | None) -> pl.DataFrame:
-        if not (events := self.spec.cases.events):
+    def _coming_cases(self, sources: Sources, cutoff: str | None, site: Site | None) -> pl.DataFrame:
+        if not self.spec.cases.events:
             raise DataError("give the cases to score; only a model built from an event log can make its own")
-        log = read_tables(self.spec, self.types, {events.table: self._labelling()[events.table]}, sources)
-        return snapshots(log, coming_cutoff(log, cutoff))
+        log = open_log(self.spec, self.types, sources, site)
+        return snapshots(log, coming_cutoff(log.database, cutoff))
 
 
 def _as_source(source: Any) -> Any:

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ import polars as pl
 from obligor.errors import DataError
 from obligor.execution.notebook import framed
 from obligor.execution.progress import step
+from obligor.execution.site import Site, SiteOptions
 from obligor.features.engine import Engine, Matrix
 from obligor.model.blend import Blend
 from obligor.model.folder import Contents, check_destination, fingerprint, read_folder, wording_in, write_folder
@@ -26,8 +28,6 @@ from obligor.tables.layout import Layout
 from obligor.tables.swapping import swapped_sources
 from obligor.validation.calibration import grade_of
 from obligor.validation.metrics import sigmoid
-
-_CELLS_AT_ONCE = 8_000_000
 
 
 class Model:
@@ -58,7 +58,15 @@ class Model:
         """The name and description of each feature that the model computes."""
         return {node.name: node.description for node in self.plan.features}
 
-    def predict(
+    def predict(self, cases: Any = None, tables: Sources | None = None, **options: Any) -> pl.DataFrame:
+        """Score cases: one row each, in their order, with the id columns and `probability`.
+
+        `cases` and the values of `tables` are paths or frames; tables left out are read from where the spec had them.
+        `options` are those of `predict_batches`.
+        """
+        return pl.concat(self.predict_batches(cases, tables, **options))
+
+    def predict_batches(
         self,
         cases: Any = None,
         tables: Sources | None = None,
@@ -72,10 +80,10 @@ class Model:
         allow_stale: Collection[str] = (),
         swap: Mapping[str, str] | None = None,
         columns: Sequence[str] = (),
-    ) -> pl.DataFrame:
-        """Score cases: one row each, in their order, with the id columns and `probability`.
+        **site: Unpack[SiteOptions],
+    ) -> Iterator[pl.DataFrame]:
+        """The rows of `predict`, some thousands at a time.
 
-        `cases` and the values of `tables` are paths or frames; tables left out are read from where the spec had them.
         `decisions` adds the points, the grade, and approve or decline; `reasons` adds those and up to four reasons.
         `peers` are the cases to take statistics within groups from, for a model that asks for them.
         A model built from an event log makes its own cases, at `cutoff` or else for the coming period.
@@ -84,21 +92,38 @@ class Model:
         `columns` are the only ones to give, of the scores' and the cases' own; `"NEW=OLD"` renames one.
         """
         layout, tables = Layout(columns), {**swapped_sources(self.plan.spec, swap or {}), **(tables or {})}
-        blend = self.blend_for(peers, tables, allow_stale)
-        engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale)
-        parts = []
-        for matrix in self.batches(engine):
-            outcomes = self.outcomes(blend.log_odds(matrix))
-            part = pl.DataFrame(outcomes if decisions or reasons else {"probability": outcomes["probability"]})
-            parts.append(part.hstack(_reason_columns(self.reasons(blend, matrix))) if reasons else part)
-        scores = engine.database.ids.hstack(pl.concat(parts))
-        scores = layout.with_carried(scores, self.plan.spec, {**tables, CASES: cases})
-        return layout.arranged(scores if top is None else _top(scores, top, top_per or scores.columns[0]))
+        with Site(**site, keeps_work=False) as place:
+            blend = self.blend_for(peers, tables, allow_stale, place)
+            engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale, site=place)
+            ids, done = engine.database.ids, 0
+            step(f"Scoring {ids.height:,} cases")
+            task = partial(self._portable()._scores, blend, decisions or reasons, reasons)
+            parts, carried = engine.in_batches(self.plan.program, task), None
+            for part in parts if top is None else [pl.concat(parts)]:
+                if carried is None:
+                    carried = layout.carried([*ids.columns, *part.columns], self.plan.spec, {**tables, CASES: cases})
+                scores = pl.DataFrame([*ids.slice(done, part.height), *part, *carried.slice(done, part.height)])
+                done += part.height
+                yield layout.arranged(scores if top is None else _top(scores, top, top_per or scores.columns[0]))
 
-    def explain(self, cases: Any, tables: Sources | None = None, *, peers: Any = None) -> pl.DataFrame:
+    def _portable(self) -> "Model":
+        """Without the reports and frames that a worker has no use for."""
+        plan = self.plan.without_frames()
+        return Model(Contents(self.manifest.model_copy(update={"plan": plan}), wording=self.explainer.edited))
+
+    def _scores(self, blend: Blend, decisions: bool, reasons: bool, matrix: Matrix) -> pl.DataFrame:
+        outcomes = self.outcomes(blend.log_odds(matrix))
+        scores = pl.DataFrame(outcomes if decisions else {"probability": outcomes["probability"]})
+        return scores.hstack(_reason_columns(self.reasons(blend, matrix))) if reasons else scores
+
+    def explain(
+        self, cases: Any, tables: Sources | None = None, *, peers: Any = None, **site: Unpack[SiteOptions]
+    ) -> pl.DataFrame:
         """Each case's log-odds of bad, as a `baseline` plus one column for each reason code."""
-        blend, engine = self.blend_for(peers, tables), self.plan.open(cases, tables)
-        parts = np.concatenate([self.explainer.contributions(blend, matrix) for matrix in self.batches(engine)], axis=1)
+        with Site(**site, keeps_work=False) as place:
+            blend, engine = self.blend_for(peers, tables, (), place), self.plan.open(cases, tables, site=place)
+            task = partial(self.explainer.contributions, blend)
+            parts = np.concatenate(list(engine.in_batches(self.plan.program, task)), axis=1)
         columns = {reason.code: part for reason, part in zip(self.explainer.reasons, parts, strict=True)}
         return engine.database.ids.with_columns(baseline=self.manifest.baseline.log_odds, **columns)
 
@@ -114,28 +139,25 @@ class Model:
     def reasons(self, blend: Blend, matrix: Matrix) -> list[list[Reason]]:
         return self.explainer.adverse(blend, matrix, self.plan.spec.points.factor)
 
-    def blend_for(self, peers: Any, tables: Sources | None, allow_stale: Collection[str] = ()) -> Blend:
+    def blend_for(
+        self, peers: Any, tables: Sources | None, allow_stale: Collection[str] = (), site: Site | None = None
+    ) -> Blend:
         if self.blend.needs_peers != (peers is not None):
             raise DataError(
                 "this model compares each case with its peers; pass them with --peers FILE, which may be the cases' own"
                 if peers is None
                 else "this model takes no peers; for that, set peers = true under [[features.fitted]] and refit"
             )
-        return self.blend if peers is None else self.blend_among(self.plan.open(peers, tables, allow_stale=allow_stale))
+        if peers is None:
+            return self.blend
+        return self.blend_among(self.plan.open(peers, tables, allow_stale=allow_stale, site=site))
 
     def blend_among(self, peers: Engine) -> Blend:
         return self.blend.among_peers(peers.compute(self.plan.program)) if self.blend.needs_peers else self.blend
 
     def log_odds(self, engine: Engine) -> np.ndarray:
         """For cases that are their own peers."""
-        return np.concatenate(list(map(self.blend_among(engine).log_odds, self.batches(engine))))
-
-    def batches(self, engine: Engine) -> Iterator[Matrix]:
-        """The model's features, for as many cases at a time as fit in a bounded amount of memory."""
-        count, size = engine.database.cases.height, _CELLS_AT_ONCE // (len(self.plan.features) + 300)
-        for start in range(0, max(count, 1), size):
-            step(f"Scoring cases {start + 1:,} to {min(start + size, count):,} of {count:,}")
-            yield engine.compute(self.plan.program, np.arange(start, min(start + size, count)))
+        return np.concatenate(list(engine.in_batches(self.plan.program, self.blend_among(engine).log_odds)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model's folder, whole or not at all.

@@ -57,12 +57,11 @@ class Resident:
 
     def _read(self) -> dict[str, Indexed]:
         spec, found = self.plan.spec, {}
-        for name, table in read_tables(spec, self.plan.types, self.needed, self.sources).tables.items():
+        database = read_tables(spec, self.plan.types, self.needed, self.sources)
+        for name, table in database.tables.items():
             keys = spec.cases.id if name == CASES else list(spec.tables[name].key.values())
             order = np.argsort(hashes := _hashes([table.columns[key] for key in keys]))
-            found[name] = Indexed(
-                table, hashes[order], order, None if name == CASES else Extent.of(table, spec.tables[name])
-            )
+            found[name] = Indexed(table, hashes[order], order, None if name == CASES else Extent.of(database, name))
         return found
 
     def current(self) -> dict[str, Indexed]:

@@ -1,8 +1,8 @@
 """All of a spec's tables, read, typed and cleaned."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,7 @@ import polars as pl
 from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.spec import CASES, Spec
 from obligor.spec.blocks import LookedUp, YearMonth
+from obligor.spec.reading import Reading
 from obligor.tables.dates import in_zone, precision_of, zone_of
 from obligor.tables.expressions import CUTOFF, evaluate, inputs
 from obligor.tables.frames import Raw, respell
@@ -24,6 +25,7 @@ from obligor.tables.table import Table
 from obligor.tables.typing import Typist, matches
 
 ROW_NUMBER = "row"
+_NO_ROWS = Raw(pl.DataFrame())
 
 
 @dataclass
@@ -34,6 +36,8 @@ class Database:
     ids: pl.DataFrame
     """The cases' id columns as the user spelled them."""
     notes: list[str] = field(default_factory=list)
+    covered: np.ndarray | None = None
+    """Where a history holds the rows of only some cases: those cases."""
 
     @property
     def cases(self) -> Table:
@@ -42,6 +46,13 @@ class Database:
     @property
     def cutoffs(self) -> pl.Series | None:
         return self.cases.columns[self.spec.cases.time] if self.spec.cases.time else None
+
+    def newest(self, name: str) -> pl.Series:
+        """A dated table's latest time, if it has any, also where only some of its rows are here."""
+        table, time = self.tables[name], self.spec.tables[name].time
+        if table.whole and isinstance(time, LookedUp):
+            return self.tables[time.table].newest(time.column)
+        return table.newest(time if isinstance(time, str) else MADE_TIME)
 
     def with_cases(self, rows: np.ndarray) -> "Database":
         """The same tables with only these cases."""
@@ -52,13 +63,24 @@ class Database:
 
 def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any]) -> Database:
     """Read these tables whole and decide their types. `sources` replace the spec's, by table."""
-    reader, raws, problems = Reader(sources), {}, []
+    reader = Reader(sources)
+    return learn_from(
+        spec, names, lambda name: reader.read(name, spec.blocks[name], wanted=None, as_text=spelled_out(spec, name))
+    )
+
+
+def spelled_out(spec: Spec, name: str) -> list[str]:
+    """The columns whose spelling matters, before any type is known."""
+    block, role = spec.blocks[name], roles(spec, name)
+    return [*role.keys, *role.dates, *block.dates, *block.categories]
+
+
+def learn_from(spec: Spec, names: Collection[str], read: Callable[[str], Raw]) -> Database:
+    raws, problems = {}, []
     for name in names:
-        block, role = spec.blocks[name], roles(spec, name)
+        role = roles(spec, name)
         try:
-            raw = reader.read(
-                name, block, wanted=None, as_text=[*role.keys, *role.dates, *block.dates, *block.categories]
-            )
+            raw = read(name)
         except DataError as error:
             problems.append(str(error))
             continue
@@ -70,7 +92,7 @@ def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any])
     tables = {name: _infer(spec, name, raw) for name, raw in raws.items()}
     schema = Schema(tables={name: table.schema for name, table in tables.items()}, zone=settle_zone(spec, tables))
     database = Database(spec, schema, tables, _ids(spec, raws.get(CASES)))
-    _finish(database, is_learning=True)
+    _finish(database, list(tables.values()), is_learning=True)
     return database
 
 
@@ -78,22 +100,61 @@ def read_tables(
     spec: Spec, schema: Schema, needed: Mapping[str, Collection[str]], sources: Mapping[str, Any]
 ) -> Database:
     """Read only the `needed` columns of each table, in their frozen types."""
-    reader, tables, raws = Reader(sources), {}, {}
+    reader, typed, raws = Reader(sources), {}, {}
     for name, columns in needed.items():
-        block, frozen = spec.blocks[name], schema.tables[name]
-        wanted, derive = source_columns(spec, schema, name, columns)
-        as_text = [column for column in wanted if frozen.columns[column].kind != "number"]
-        raw = reader.read(name, block, wanted=wanted, as_text=as_text)
+        block, wanted = spec.blocks[name], source_columns(spec, schema, name, columns)[0]
+        raw = reader.read(name, block, wanted=wanted, as_text=not_numbers(schema, name, wanted))
         raw = raws[name] = Raw(respell(raw.frame, wanted), raw.separator)
         if absent := sorted(set(wanted).difference(raw.frame.columns)):
-            raise _absent(name, absent, sources.get(name, block.source), spec)
-        typist = Typist(name, block, raw)
-        table = tables[name] = Table(name, frozen, {}, raw.frame.height, derive)
-        for column in wanted:
-            _put(table, typist, typist.read(raw.frame.get_column(column), frozen.columns[column]))
-    database = Database(spec, schema, tables, _ids(spec, raws.get(CASES)))
-    _finish(database, is_learning=False)
-    return database
+            raise lacking(name, absent, block.at(sources.get(name, block.source)))
+        typed[name] = Typed(in_frozen_types(spec, schema, name, raw, wanted), raw.frame.height)
+    return with_tables(Database(spec, schema, {}, _ids(spec, raws.get(CASES))), typed, needed)
+
+
+class Typed(NamedTuple):
+    """A source's columns in their frozen types, but not yet cleaned, derived from or put on the model's clock."""
+
+    columns: Iterable[pl.Series]
+    height: int
+
+
+def not_numbers(schema: Schema, name: str, columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if schema.tables[name].columns[column].kind != "number"]
+
+
+def in_frozen_types(spec: Spec, schema: Schema, name: str, raw: Raw, columns: Iterable[str]) -> list[pl.Series]:
+    typist, frozen = Typist(name, spec.blocks[name], raw), schema.tables[name].columns
+    return [typist.read(raw.frame.get_column(column), frozen[column]) for column in columns]
+
+
+def with_tables(database: Database, typed: Mapping[str, Typed], needed: Mapping[str, Collection[str]]) -> Database:
+    """The database with these tables added or replaced."""
+    tables = {name: _table(database, name, rows, needed[name]) for name, rows in typed.items()}
+    extended = replace(database, tables=database.tables | tables, notes=list(database.notes))
+    _finish(extended, list(tables.values()), is_learning=False)
+    return extended
+
+
+def on_its_own(database: Database, name: str, typed: Typed, needed: Collection[str]) -> Table:
+    """A run of a table's rows, with all that follows from each row alone."""
+    table = _table(database, name, typed, needed)
+    _derive(database, table, is_learning=False)
+    if isinstance(database.spec.tables[name].time, YearMonth):
+        _make_time(database, table, is_learning=False)
+    return table
+
+
+def _table(database: Database, name: str, typed: Typed, needed: Collection[str]) -> Table:
+    spec, schema = database.spec, database.schema
+    wanted, derive = source_columns(spec, schema, name, needed)
+    table, typist = (
+        Table(name, schema.tables[name], {}, typed.height, derive),
+        Typist(name, spec.blocks[name], _NO_ROWS),
+    )
+    for column in typed.columns:
+        if column.name in wanted:
+            _put(table, typist, column)
+    return table
 
 
 def source_columns(spec: Spec, schema: Schema, name: str, needed: Collection[str]) -> tuple[list[str], dict[str, str]]:
@@ -106,8 +167,8 @@ def source_columns(spec: Spec, schema: Schema, name: str, needed: Collection[str
     }
 
 
-def _absent(name: str, columns: list[str], source: Any, spec: Spec) -> DataError:
-    present = columns_of(spec.blocks[name].at(source))
+def lacking(name: str, columns: list[str], reading: Reading) -> DataError:
+    present = columns_of(reading)
     listed = ", ".join(map(repr, columns[:10])) + (f" and {len(columns) - 10} more" if len(columns) > 10 else "")
     return DataError(
         f"table {name!r} lacks {listed}, which the model needs; add or rename: {did_you_mean(columns[0], present)}"
@@ -168,21 +229,18 @@ def _plain_id(text: pl.Series) -> pl.Series:
     return exact if exact is not text else integers_if_exact(text.str.strip_chars().str.replace(r"^(\d+)\.0+$", "$1"))
 
 
-def _finish(database: Database, *, is_learning: bool) -> None:
+def _finish(database: Database, tables: list[Table], *, is_learning: bool) -> None:
     spec = database.spec
-    for table in database.tables.values():
-        for name, column in table.columns.items():
-            if table.schema.columns[name].kind == "date":
-                table.columns[name] = in_zone(column, database.schema.zone, f"table {table.name!r}, column {name!r}")
+    for table in tables:
         _derive(database, table, is_learning)
-    for name, table in database.tables.items():
-        if name != CASES:
+    for table in tables:
+        if table.name != CASES:
             _make_time(database, table, is_learning)
         if is_learning:
             _decide(database, table)
-    for name, table in database.tables.items():
+    for table in tables:
         if table.schema.is_lookup:
-            database.notes += one_row_per_key(table, list(spec.tables[name].key.values()))
+            database.notes += one_row_per_key(table, list(spec.tables[table.name].key.values()))
     if CASES in database.tables and (cutoffs := database.cutoffs) is not None and cutoffs.has_nulls():
         raise DataError(
             f"table 'cases', column {cutoffs.name!r}, row {cutoffs.is_null().arg_true()[0] + 1:,}: "
@@ -191,8 +249,14 @@ def _finish(database: Database, *, is_learning: bool) -> None:
 
 
 def _derive(database: Database, table: Table, is_learning: bool) -> None:
-    """Add the derived columns. Those that read dates are evaluated again for each case, with its dates masked."""
-    block, role, known = database.spec.blocks[table.name], roles(database.spec, table.name), table.schema.columns
+    """Put the dates on the model's clock, and add the derived columns.
+
+    Those that read dates are evaluated again for each case, with its dates masked.
+    """
+    block, known = database.spec.blocks[table.name], table.schema.columns
+    for name, column in table.columns.items():
+        if known[name].kind == "date":
+            table.columns[name] = in_zone(column, database.schema.zone, f"table {table.name!r}, column {name!r}")
     for new, sql in table.derive.items():
         columns = dict(table.columns)
         if table.name == CASES and database.spec.cases.time in columns:
@@ -201,6 +265,7 @@ def _derive(database: Database, table: Table, is_learning: bool) -> None:
             columns[CUTOFF] = pl.zeros(table.height, pl.Int64, eager=True).cast(pl.Datetime("us", database.schema.zone))
         values = evaluate(sql, columns, table.height).alias(new)
         if is_learning:
+            role = roles(database.spec, table.name)
             kind: Kind = "number" if values.dtype.is_float() else "category" if values.dtype == pl.String else "date"
             kind = "date" if new in role.dates else "key" if new in role.keys and kind != "date" else kind
             maskable = [c for c in inputs(sql) if c not in known or known[c].is_per_case or known[c].kind == "date"]
@@ -219,7 +284,7 @@ def _make_time(database: Database, table: Table, is_learning: bool) -> None:
     block, columns = spec.tables[table.name], table.columns
     if isinstance(block.time, YearMonth):
         year, month = (columns[name].cast(pl.Int64, strict=False) for name in (block.time.year, block.time.month))
-        typist = Typist(table.name, block, Raw(pl.DataFrame()))
+        typist = Typist(table.name, block, _NO_ROWS)
         times = typist.read((year * 100 + month).alias(f"{year.name} and {month.name}"), Column(kind="date"))
         columns[MADE_TIME] = in_zone(times, database.schema.zone, MADE_TIME)
         column = Column(kind="date", precision="month")

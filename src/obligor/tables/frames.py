@@ -35,6 +35,8 @@ def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Stack frames. A column whose type differs between them becomes text, to be typed as a whole."""
     if len(frames) == 1:
         return frames[0]
+    if all(frame.schema == frames[0].schema for frame in frames):
+        return pl.concat(frames)
     frames = [respell(frame, frames[0].columns) for frame in frames]
     types: dict[str, set[pl.DataType]] = {}
     for column in (column for frame in frames for column in frame if column.null_count() < len(column)):

@@ -20,13 +20,13 @@ class Layout:
         if len(self.columns) < len(pairs) or "" in self.columns:
             raise DataError(f"the columns {list(entries)} need different names; write each as NAME or NEW=OLD")
 
-    def with_carried(self, scores: pl.DataFrame, spec: Spec, sources: Mapping[str, Any]) -> pl.DataFrame:
-        """Add the columns that are asked for and that only the cases' source has, as it spells them."""
-        wanted = set(self.columns.values()).difference(scores.columns)
+    def carried(self, scored: Sequence[str], spec: Spec, sources: Mapping[str, Any]) -> pl.DataFrame:
+        """The columns that are asked for and that only the cases' source has, as it spells them."""
+        wanted = set(self.columns.values()).difference(scored)
         if not wanted or sources[CASES] is None:
-            return scores
+            return pl.DataFrame()
         cases = respell(Reader(sources).read(CASES, spec.cases, wanted=wanted, as_text=wanted).frame, wanted)
-        return scores.hstack([column for column in cases if column.name in wanted])
+        return pl.DataFrame([column for column in cases if column.name in wanted])
 
     def arranged(self, scores: pl.DataFrame) -> pl.DataFrame:
         if absent := [old for old in self.columns.values() if old not in scores.columns]:

@@ -25,27 +25,15 @@ class Reader:
         self._read: dict[tuple[Any, ...], Raw] = {}
 
     def read(self, name: str, block: Block, *, wanted: Collection[str] | None, as_text: Collection[str]) -> Raw:
-        if block.append or block.stack:
-            renamed = [pair for part in block.append.values() for pair in part.rename.items()]
-            stacked = [(column, shared) for pairs in block.stack.values() for shared, column in pairs.items()]
-            as_text = {*as_text, *(old for old, new in stacked if new in as_text)}
-            wanted, as_text = None, {*as_text, *(old for old, new in renamed if new in as_text)}
-        raw = self._source(name, block, wanted, as_text)
-        frame = raw.frame
-        if odd := [column for column in frame.columns if column == "*" or (column[:1], column[-1:]) == ("^", "$")]:
-            raise DataError(f"table {name!r}: the column name {odd[0]!r} would be read as a pattern; rename it")
-        if block.append:
-            parts = [frame.with_columns(pl.lit(name).alias(SOURCE))]
-            for other, part in block.append.items():
-                more = _having(self._source(other, part, None, as_text).frame, part.rename, f"{place(name)} append")
-                parts.append(more.rename(part.rename).with_columns(pl.lit(other).alias(SOURCE)))
-            frame = concat(parts)
-        return Raw(_stack(frame, name, block) if block.stack else frame, raw.separator)
+        wanted = None if wanted is None else before_reshaping(block, wanted)
+        as_text = before_reshaping(block, as_text, whole=False)
+        raws = [
+            reshaped(name, block, part, self._source(part, reading, wanted, as_text))
+            for part, reading in readings_of(name, block, self._replacements).items()
+        ]
+        return Raw(concat([raw.frame for raw in raws]), raws[0].separator)
 
     def _source(self, name: str, reading: Reading, wanted: Collection[str] | None, as_text: Collection[str]) -> Raw:
-        reading = reading.at(self._replacements.get(name, reading.source))
-        if reading.source is None:
-            raise DataError(f"table {name!r} was a frame at fit, so the model cannot find it; pass it by that name")
         key = (reading.identity, reading.separator, reading.encoding, wanted and frozenset(wanted), frozenset(as_text))
         if key not in self._read:
             try:
@@ -53,6 +41,39 @@ class Reader:
             except DataError as error:
                 raise DataError(f"table {name!r}: {error}") from None
         return self._read[key]
+
+
+def readings_of(name: str, block: Block, replacements: Mapping[str, Any]) -> dict[str, Reading]:
+    """Where a block's own source and its appended ones are now."""
+    parts: dict[str, Reading] = {name: block, **block.append}
+    parts = {part: reading.at(replacements.get(part, reading.source)) for part, reading in parts.items()}
+    if lost := [part for part, reading in parts.items() if reading.source is None]:
+        raise DataError(f"table {lost[0]!r} was a frame at fit, so the model cannot find it; pass it by that name")
+    return parts
+
+
+def before_reshaping(block: Block, columns: Collection[str], *, whole: bool = True) -> Collection[str]:
+    """These columns, and what the sources call them. `whole` adds all that are stacked or renamed."""
+    if not block.append and not block.stack:
+        return columns
+    stacked = {old for pairs in block.stack.values() for new, old in pairs.items() if whole or new in columns}
+    known = {*columns, *stacked}
+    return known | {old for part in block.append.values() for old, new in part.rename.items() if whole or new in known}
+
+
+def reshaped(name: str, block: Block, part: str, raw: Raw) -> Raw:
+    """Rows of one of a block's sources, in the block's own columns."""
+    frame = raw.frame
+    if odd := [column for column in frame.columns if column == "*" or (column[:1], column[-1:]) == ("^", "$")]:
+        raise DataError(f"table {name!r}: the column name {odd[0]!r} would be read as a pattern; rename it")
+    if part != name:
+        rename = block.append[part].rename
+        paired = {column: None for pairs in block.stack.values() for column in pairs.values()}
+        frame = respell(_having(frame, rename, f"{place(name)} append").rename(rename), paired)
+        frame = frame.with_columns(**{column: None for column in paired if column not in frame.columns})
+    if block.append:
+        frame = frame.with_columns(pl.lit(part).alias(SOURCE))
+    return Raw(_stack(frame, name, block) if block.stack else frame, raw.separator)
 
 
 def _having(frame: pl.DataFrame, names: Collection[str], where: str) -> pl.DataFrame:

@@ -165,6 +165,8 @@ def _located(reading: Reading) -> Reading:
 def pieces_of(reading: Reading, size: int | None = None, width: int | None = None) -> list[Piece]:
     """With `size`, a file that allows it is cut into ranges of about that many bytes, when `width` columns are read."""
     reading = _located(reading)
+    # Only where the rows are: a block's other keys may hold frames, which a task should not have to carry.
+    reading = Reading.model_construct(**{key: getattr(reading, key) for key in Reading.model_fields})
     if not isinstance(reading.source, str) or is_url(reading.source):
         return [Piece(reading)]
     pieces = []

@@ -1,5 +1,6 @@
 """One typed table in memory."""
 
+from collections.abc import Collection, Container
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,6 +41,21 @@ def codes_in(text: pl.Series, levels: list[str]) -> np.ndarray:
 
 
 @dataclass
+class Whole:
+    """Facts about all of a table of which only some rows are in memory."""
+
+    height: int
+    keys: int
+    """At least this many differ."""
+    newest: dict[str, pl.Series]
+    """The latest value of each column that dates rows."""
+    matched: int = 0
+    """The rows that have a parent."""
+    childless: float = 0.0
+    """The share of the parent's rows that have none here."""
+
+
+@dataclass
 class Table:
     """Numbers are floats, dates are datetimes on the model's clock, labels are text, and keys are integers or text."""
 
@@ -50,7 +66,22 @@ class Table:
     derive: dict[str, str]
     uncleaned: dict[str, pl.Series] = field(default_factory=dict)
     """Number columns as they were before cleaning, where that changed them."""
+    whole: Whole | None = None
     _coded: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict)
+
+    @property
+    def whole_height(self) -> int:
+        return self.whole.height if self.whole else self.height
+
+    def newest(self, name: str) -> pl.Series:
+        return (self.whole.newest if self.whole else self.columns)[name].drop_nulls().top_k(1)
+
+    def distinct_keys(self, names: Collection[str]) -> int:
+        """At least this many. An exact count matters only where there are few."""
+        if self.whole:
+            return self.whole.keys
+        keys = max(self.columns[name].head(1000).n_unique() for name in names)
+        return keys if keys > 10 else max(self.columns[name].n_unique() for name in names)
 
     def numbers(self, name: str, *, cleaned: bool = True) -> np.ndarray:
         column = self.columns[name] if cleaned else self.uncleaned.get(name, self.columns[name])
@@ -67,7 +98,9 @@ class Table:
             self._coded[name] = codes_in(text, levels), levels
         return self._coded[name]
 
-    def take(self, rows: np.ndarray) -> "Table":
-        columns = {name: column[rows] for name, column in self.columns.items()}
-        uncleaned = {name: column[rows] for name, column in self.uncleaned.items()}
+    def take(self, rows: np.ndarray, names: Container[str] | None = None) -> "Table":
+        columns, uncleaned = (
+            {name: column[rows] for name, column in each.items() if names is None or name in names}
+            for each in (self.columns, self.uncleaned)
+        )
         return Table(self.name, self.schema, columns, len(rows), self.derive, uncleaned)

@@ -1,12 +1,16 @@
 """Write results in the format that a file's ending names."""
 
 import os
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from obligor.errors import DataError, did_you_mean
 from obligor.tables.delimited import OPENERS
@@ -14,13 +18,39 @@ from obligor.tables.delimited import OPENERS
 _EXCEL_ROWS = 1_048_575
 
 
-def _write_text(frame: pl.DataFrame, path: Path, separator: str = ",", suffix: str = "") -> None:
+Frames = Iterator[pl.DataFrame]
+
+
+def _write_text(frames: Frames, path: Path, separator: str = ",", suffix: str = "") -> None:
     # A spreadsheet would run a cell that starts like a formula. A leading apostrophe keeps it text.
     formula = r"^([=@\t\r]|[-+].*[^\d\s.,eE+-])"
-    names = pl.Series(frame.columns).str.replace(formula, "'$1")
-    safe = frame.with_columns(pl.col(pl.String, pl.Enum).cast(pl.String).str.replace(formula, "'$1"))
     with OPENERS.get(suffix, open)(path, "wb") as file:
-        safe.rename(dict(zip(frame.columns, names, strict=True))).write_csv(file, separator=separator)
+        for at, frame in enumerate(frames):
+            names = dict(zip(frame.columns, pl.Series(frame.columns).str.replace(formula, "'$1"), strict=True))
+            safe = frame.with_columns(pl.col(pl.String, pl.Enum).cast(pl.String).str.replace(formula, "'$1"))
+            safe.rename(names).write_csv(file, separator=separator, include_header=not at)
+
+
+def _write_lines(frames: Frames, path: Path) -> None:
+    with path.open("wb") as file:
+        for frame in frames:
+            frame.write_ndjson(file)
+
+
+def _write_columnar(frames: Frames, path: Path, is_parquet: bool) -> None:
+    """Polars cannot add to these files, so several frames wait on disk until it can stream them all."""
+    first, second = next(frames), next(frames, None)
+    if second is None:
+        (first.write_parquet if is_parquet else first.write_ipc)(path)
+        return
+    with tempfile.TemporaryDirectory(prefix=f"{path.name}.", dir=path.parent) as folder:
+        parts = []
+        for at, frame in enumerate(chain([first, second], frames)):
+            frame.write_ipc(part := Path(folder, str(at)), compression="lz4")
+            parts.append(part)
+        # One part at a time: given them all, Polars reads far ahead.
+        rows = register_io_source(lambda *_: (pl.read_ipc(part.read_bytes()) for part in parts), schema=first.schema)
+        rows.sink_parquet(path, row_group_size=first.height) if is_parquet else rows.sink_ipc(path)
 
 
 def write_workbook(sheets: dict[str, pl.DataFrame], path: Path | BinaryIO) -> None:
@@ -46,28 +76,36 @@ def write_workbook(sheets: dict[str, pl.DataFrame], path: Path | BinaryIO) -> No
                     (sheet.write_string if isinstance(value, str) else sheet.write)(at, column, value)
 
 
-_WRITERS: dict[str, Callable[[pl.DataFrame, Path], object]] = {
+_WRITERS: dict[str, Callable[[Frames, Path], object]] = {
     ".csv": _write_text,
-    ".csv.gz": lambda frame, path: _write_text(frame, path, suffix=".gz"),
-    ".tsv": lambda frame, path: _write_text(frame, path, "\t"),
-    ".parquet": pl.DataFrame.write_parquet,
-    ".arrow": pl.DataFrame.write_ipc,
-    ".feather": pl.DataFrame.write_ipc,
-    ".jsonl": pl.DataFrame.write_ndjson,
-    ".json": pl.DataFrame.write_json,
-    ".xlsx": lambda frame, path: write_workbook({"Sheet1": frame}, path),
+    ".csv.gz": partial(_write_text, suffix=".gz"),
+    ".tsv": partial(_write_text, separator="\t"),
+    ".parquet": partial(_write_columnar, is_parquet=True),
+    ".arrow": partial(_write_columnar, is_parquet=False),
+    ".feather": partial(_write_columnar, is_parquet=False),
+    ".jsonl": _write_lines,
+    ".json": lambda frames, path: pl.concat(frames).write_json(path),
+    ".xlsx": lambda frames, path: write_workbook({"Sheet1": pl.concat(frames)}, path),
 }
 
 
-def writer_for(path: Path) -> Callable[[pl.DataFrame], None]:
-    """Check the ending now, before the work, and return what writes the file."""
+def writer_for(path: Path) -> Callable[[pl.DataFrame | Iterable[pl.DataFrame]], int]:
+    """Check the ending now, before the work. Returns what writes a frame, or several in turn, and counts the rows."""
     ending = next((ending for ending in _WRITERS if path.name.lower().endswith(ending)), None)
     if ending is None:
         raise DataError(f"cannot write {path}: unknown ending; {did_you_mean(path.suffix, _WRITERS)}")
 
-    def write(frame: pl.DataFrame) -> None:
+    def write(frames: pl.DataFrame | Iterable[pl.DataFrame]) -> int:
+        heights = []
+
+        def counted() -> Frames:
+            for frame in [frames] if isinstance(frames, pl.DataFrame) else frames:
+                heights.append(frame.height)
+                yield frame
+
         with replacing(path) as draft:
-            _WRITERS[ending](frame, draft)
+            _WRITERS[ending](counted(), draft)
+        return sum(heights)
 
     return write
 

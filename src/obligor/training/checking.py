@@ -1,11 +1,12 @@
 """The audit on its own."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from obligor.audit import audit
 from obligor.audit.findings import Audit
 from obligor.cases.sample import load_sample
 from obligor.execution.progress import step
+from obligor.execution.site import Site, SiteOptions
 from obligor.features.engine import Engine
 from obligor.spec import CASES, SpecLike, load_spec
 from obligor.tables.database import read_tables
@@ -13,19 +14,20 @@ from obligor.tables.frames import fold
 from obligor.tables.sources import columns_of
 
 
-def audit_spec(spec: SpecLike, cases: Any = None) -> Audit:
+def audit_spec(spec: SpecLike, cases: Any = None, **site: Unpack[SiteOptions]) -> Audit:
     """Look for leaks in a spec's data.
 
     `cases` is a file or frame of cases to score, to compare with the training cases.
     """
     step("Reading the tables")
-    sample, scoring = load_sample(load_spec(spec)), None
-    if cases is not None:
-        database = sample.database
-        present = set(map(fold, columns_of(database.spec.cases.at(cases))))
-        shared = [
-            name for name in database.cases.columns if fold(name) in present and name != database.spec.cases.target
-        ]
-        scoring = Engine(read_tables(database.spec, database.schema, {CASES: shared}, {CASES: cases}))
-    step("Auditing")
-    return audit(sample, scoring)
+    with Site(**site) as place:
+        sample, scoring = load_sample(load_spec(spec), 0, place), None
+        if cases is not None:
+            database = sample.database
+            present = set(map(fold, columns_of(database.spec.cases.at(cases))))
+            shared = [
+                name for name in database.cases.columns if fold(name) in present and name != database.spec.cases.target
+            ]
+            scoring = Engine(read_tables(database.spec, database.schema, {CASES: shared}, {CASES: cases}))
+        step("Auditing")
+        return audit(sample, scoring)

@@ -31,7 +31,7 @@ def inputs(outcome: Outcome) -> pl.DataFrame:
         about = {
             "table": name,
             "kind": kind,
-            "rows": outcome.sample.waterfall["cases read"] if kind == "cases" else table.height,
+            "rows": outcome.sample.waterfall["cases read"] if kind == "cases" else table.whole_height,
         }
         for reading in [block, *block.append.values()]:
             for path in (paths := files_behind(reading)):

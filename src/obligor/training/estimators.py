@@ -54,12 +54,7 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        matrix = self.plan_.open(_frame(X)).compute(self.plan_.program)
-        for name, levels in self.levels_.items():
-            codes = {level: code for code, level in enumerate(levels)}
-            frozen = np.array([*(codes.get(level, np.nan) for level in matrix.levels[name]), np.nan])
-            matrix[name][:] = frozen[np.nan_to_num(matrix[name], nan=-1).astype(int)]
-        return matrix.values.T
+        return self.plan_.open(_frame(X)).compute(self.plan_.program).relabel(self.levels_).T
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)

@@ -1,15 +1,15 @@
 """A fitted model on any labelled cases: judge it, set it against another score, or recalibrate it."""
 
 import os
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from obligor.cases.entities import entities
-from obligor.cases.labels import read_labels
-from obligor.cases.sample import case_weights, load_sample, usable_cases
+from obligor.cases.sample import load_sample, usable_cases, weighed_labels
 from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.execution.site import Site, SiteOptions
 from obligor.features.engine import Engine
 from obligor.features.profile import with_lookups
 from obligor.model.folder import Contents, Manifest
@@ -81,7 +81,12 @@ def assess(scored: Scored, threshold: float, grades: list[float]) -> dict[str, p
 
 
 def evaluate(
-    model: ModelLike, cases: Any, tables: Sources | None = None, *, against: str | ModelLike | None = None
+    model: ModelLike,
+    cases: Any,
+    tables: Sources | None = None,
+    *,
+    against: str | ModelLike | None = None,
+    **site: Unpack[SiteOptions],
 ) -> Report:
     """Judge a model on labelled cases. `against` is the champion: a score column of those cases, or another model."""
     model = as_model(model)
@@ -91,15 +96,15 @@ def evaluate(
         plan = plan.with_column(str(against), Column(kind="number", is_feature=False))
     entity = [(CASES, name) for name in model.summary["entity"]]
     also = [*reported["segments"], *reported["protected"], *entity, *([(CASES, str(against))] if is_column else [])]
-    engine = plan.open(cases, tables, with_labels=True, also=also)
-    labels, weight = read_labels(engine.view, need_both=False), case_weights(engine.database)
-    labels.left_out["zero weight"] = weight == 0
+    with Site(**site, keeps_work=False) as place:
+        engine = plan.open(cases, tables, with_labels=True, also=also, site=place)
+        (labels, weight), log_odds = weighed_labels(engine, need_both=False), model.log_odds(engine)
     champion, notes = None, []
     if against is not None:
         champion = (
             floats(engine.database.cases.columns[str(against)])
             if is_column
-            else as_model(against).predict(cases, tables)["probability"].to_numpy()
+            else as_model(against).predict(cases, tables, **site)["probability"].to_numpy()
         )
         labels.left_out["no champion score"] = np.isnan(champion)
     usable, waterfall = usable_cases(labels)
@@ -113,7 +118,7 @@ def evaluate(
         usable,
         labels.bad[usable].astype(np.int8),
         weight[usable],
-        model.log_odds(engine)[usable],
+        log_odds[usable],
         reported,
     )
     summary = {
@@ -135,24 +140,26 @@ def evaluate(
     return Report("Model evaluation", summary | {"notes": notes}, results)
 
 
-def recalibrate(model: ModelLike, spec: SpecLike, out: str | os.PathLike[str] | None = None) -> Model:
+def recalibrate(
+    model: ModelLike, spec: SpecLike, out: str | os.PathLike[str] | None = None, **site: Unpack[SiteOptions]
+) -> Model:
     """Keep a model's features and members, and fit its calibration and threshold again on a spec's labelled cases."""
     model, checked = as_model(model), load_spec(spec)
     if model.manifest.scorecard:
         raise SpecError(
             "a scorecard's points are whole numbers, which recalibration would spoil; retrain it with --from alone"
         )
-    sample = load_sample(checked)
-    if len(np.unique(sample.y)) < 2:
-        raise DataError("recalibration needs both bad and good cases; add some of each")
-    cases = sample.database.ids if checked.cases.events else checked.cases.source
-    tables = {
-        name: link.source
-        for name, link in checked.tables.items()
-        if name in model.plan.needed and not link.is_made_at_fit
-    }
-    engine = model.plan.open(cases, tables)
-    log_odds = model.log_odds(engine)
+    with Site(**site, keeps_work=False) as place:
+        sample = load_sample(checked, 0, place)
+        if len(np.unique(sample.y)) < 2:
+            raise DataError("recalibration needs both bad and good cases; add some of each")
+        cases = sample.database.ids if checked.cases.events else checked.cases.source
+        tables = {
+            name: link.source
+            for name, link in checked.tables.items()
+            if name in model.plan.needed and not link.is_made_at_fit
+        }
+        log_odds = model.log_odds(model.plan.open(cases, tables, site=place))
     log_odds = log_odds if checked.cases.events else log_odds[sample.usable]
     slope, intercept = calibrate(log_odds, Outcomes(sample.y, sample.weight, np.zeros(len(sample.y))))
     if rate := checked.model.base_rate:

@@ -1,48 +1,63 @@
 """Features without a model."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
 from obligor.cases.sample import load_cases
 from obligor.errors import SpecError
 from obligor.execution.progress import notice, step
-from obligor.features.engine import Engine
+from obligor.execution.site import Site, SiteOptions
+from obligor.features.engine import Engine, Matrix
 from obligor.features.plan import Node
+from obligor.features.program import Program
 from obligor.features.proposal import propose
 from obligor.spec import SpecLike, load_spec
 
+_MATRIX_COPIES = 4  # While it becomes a frame and is written, with room for the tables.
 
-def build_features(spec: SpecLike | Any, cases: Any = None, tables: Any = None) -> pl.DataFrame:
+
+def build_features(
+    spec: SpecLike | Any, cases: Any = None, tables: Any = None, **site: Unpack[SiteOptions]
+) -> pl.DataFrame:
     """The id columns, then one column for each proposed feature. The target is never read.
 
     Given a model (or its folder) and `cases` in place of a spec, exactly that model's inputs for those cases.
     """
-    return described_features(spec, cases, tables)[0]
+    with Site(**site) as place:
+        engine, nodes = planned(spec, cases, tables, place)
+        return engine.database.ids.hstack(engine.compute(nodes).to_frame().get_columns())
 
 
-def described_features(spec: SpecLike | Any, cases: Any, tables: Any) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The features' values, and their descriptions."""
+def planned(spec: SpecLike | Any, cases: Any, tables: Any, site: Site) -> tuple[Engine, list[Node]]:
+    step("Reading the tables")
     if hasattr(spec, "manifest") or (isinstance(spec, str | os.PathLike) and Path(spec).is_dir()):
         from obligor.model.scorer import Model, load
 
         plan = (spec if isinstance(spec, Model) else load(spec)).plan  # type: ignore[arg-type]
-        return _computed(plan.open(cases, tables), plan.features)
-    if cases is not None or tables:
+        engine, nodes = plan.open(cases, tables, site=site), plan.features
+    elif cases is not None or tables:
         raise SpecError("other cases or tables go with a model; with a spec, change its sources")
-    step("Reading the tables")
-    engine, _ = load_cases(load_spec(spec))
-    proposal = propose(engine)
-    for note in [*engine.database.notes, *proposal.notes]:
-        notice(note)
-    return _computed(engine, proposal.nodes)
-
-
-def _computed(engine: Engine, nodes: list[Node]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    else:
+        engine, _ = load_cases(load_spec(spec), site)
+        nodes = (proposal := propose(engine)).nodes
+        for note in [*engine.database.notes, *proposal.notes]:
+            notice(note)
     step(f"Computing {len(nodes):,} features for {engine.database.cases.height:,} cases")
-    descriptions = pl.DataFrame(
-        {"feature": [node.name for node in nodes], "description": [node.description for node in nodes]}
-    )
-    return engine.database.ids.hstack(engine.compute(nodes).to_frame().get_columns()), descriptions
+    return engine, nodes
+
+
+def feature_batches(engine: Engine, nodes: list[Node], site: Site) -> Iterator[pl.DataFrame]:
+    """The rows of `build_features`: all at once where they fit, as that is faster."""
+    ids, program, done = engine.database.ids, Program(nodes, engine.database.schema), 0
+    is_small = not site.is_in_use and _MATRIX_COPIES * 4 * len(nodes) * ids.height < site.memory
+    for frame in [engine.compute(program).to_frame()] if is_small else engine.in_batches(program, Matrix.to_frame):
+        yield ids.slice(done, frame.height or None).hstack(frame.get_columns())
+        done += frame.height
+
+
+def descriptions(nodes: list[Node]) -> pl.DataFrame:
+    return pl.DataFrame({"feature": [node.name for node in nodes], "description": [node.description for node in nodes]})

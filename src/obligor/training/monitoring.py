@@ -1,15 +1,16 @@
 """Watch a model: drift, feeds, and where outcomes are known, performance."""
 
 import time
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from obligor.cases.labels import end_of, moment_of, read_labels
-from obligor.cases.sample import case_weights, usable_cases
+from obligor.cases.labels import end_of, moment_of
+from obligor.cases.sample import usable_cases, weighed_labels
 from obligor.errors import DataError
 from obligor.execution.progress import step
+from obligor.execution.site import Site, SiteOptions
 from obligor.features.engine import Engine
 from obligor.model.plan import Sources
 from obligor.model.scorer import Model
@@ -24,17 +25,30 @@ from obligor.training.evaluation import ModelLike, as_model, scored_cases
 from obligor.validation import assessment
 
 
-def monitor_model(model: ModelLike, cases: Any, tables: Sources | None = None, *, as_of: str | None = None) -> Report:
+def monitor_model(
+    model: ModelLike,
+    cases: Any,
+    tables: Sources | None = None,
+    *,
+    as_of: str | None = None,
+    **site: Unpack[SiteOptions],
+) -> Report:
     """Compare new cases with the model's training population. `summary["status"]` is stable, investigate or act.
 
     Where the cases have outcomes, those whose horizon had closed by `as_of` are judged too.
     """
-    model = as_model(model)
+    with Site(**site, keeps_work=False) as place:
+        return _monitored(as_model(model), cases, tables, as_of, place)
+
+
+def _monitored(model: Model, cases: Any, tables: Sources | None, as_of: str | None, site: Site) -> Report:
     own = model.plan.spec.cases
     step("Reading the tables")
     has_labels = bool(own.label or own.events) or fold(own.target or "") in map(fold, columns_of(own.at(cases)))
     also = [(CASES, name) for name in model.summary["entity"]] if has_labels else []
-    engine = model.plan.open(cases, tables, allow_stale=list(model.plan.spec.tables), with_labels=has_labels, also=also)
+    engine = model.plan.open(
+        cases, tables, allow_stale=list(model.plan.spec.tables), with_labels=has_labels, also=also, site=site
+    )
     if not engine.database.cases.height:
         raise DataError("there are no cases to monitor; check the file")
     step("Comparing with the training cases")
@@ -87,7 +101,7 @@ def _latest_date(database: Database) -> int:
     dated = [
         name
         for name, link in database.spec.tables.items()
-        if link.time and name in database.tables and database.tables[name].height
+        if link.time and name in database.tables and len(database.newest(name))
     ]
     ends = [micros(database.cutoffs).max(), *(micros(end_of(database, name))[0] for name in dated)]
     return int(min(max(ends), time.time() * 1e6))
@@ -96,14 +110,13 @@ def _latest_date(database: Database) -> int:
 def _performance(
     model: Model, engine: Engine, as_of: str | None, summary: dict[str, Any], results: dict[str, pl.DataFrame]
 ) -> list[dict[str, str]]:
-    database, labels = engine.database, read_labels(engine.view, need_both=False)
-    horizon, weight = database.spec.cases.horizon, case_weights(database)
+    database, (labels, weight) = engine.database, weighed_labels(engine, need_both=False)
+    horizon = database.spec.cases.horizon
     if horizon and database.cutoffs is not None and (as_of or "immature" not in labels.left_out):
         now = micros(moment_of(as_of, database, "--as-of"))[0] if as_of else _latest_date(database)
         labels.left_out["immature"] = labels.left_out.get("immature", False) | (
             micros(database.cutoffs.dt.offset_by(horizon)) > now
         )
-    labels.left_out["zero weight"] = weight == 0
     usable, summary["waterfall"] = usable_cases(labels)
     if not len(usable):
         return []
