@@ -9,8 +9,20 @@ from obligor.encoders.bins import Binned
 from obligor.encoders.categories import OneHot, Response, Words
 from obligor.encoders.groups import Frequency, Rank, ZScore
 from obligor.encoders.models import Imputed, Neighbours, RowModel
+from obligor.encoders.sequences import LatestRows
 
 AnyEncoder = Annotated[
-    Binned | OneHot | Response | Words | SameApplicant | Frequency | ZScore | Rank | Neighbours | Imputed | RowModel,
+    Binned
+    | OneHot
+    | Response
+    | Words
+    | SameApplicant
+    | Frequency
+    | ZScore
+    | Rank
+    | Neighbours
+    | Imputed
+    | RowModel
+    | LatestRows,
     Field(discriminator="type"),
 ]

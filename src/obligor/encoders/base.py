@@ -46,6 +46,11 @@ class Encoder(BaseModel):
         """The one feature of which its outputs are only another form, if there is one."""
         return self.inputs[0] if len(self.inputs) == 1 else None
 
+    @property
+    def origins(self) -> dict[str, str]:
+        """For each output that is only another form of a feature, that feature."""
+        return dict.fromkeys(self.outputs, self.stands_for) if self.stands_for else {}
+
     def fit(self, lesson: Lesson) -> Self:
         return self
 

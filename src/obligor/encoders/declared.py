@@ -1,5 +1,7 @@
 """The fitted features that a spec asks for, and the plain features that they read."""
 
+from collections.abc import Sequence
+
 from obligor.encoders import AnyEncoder
 from obligor.encoders.categories import Response
 from obligor.encoders.groups import Frequency, Rank, ZScore
@@ -19,12 +21,13 @@ _ROW_MODEL_ROWS = 12
 _MOST_PREDICTORS = 100
 
 
+def latest_picks(table: str, columns: Sequence[Node | None], rows: int) -> list[Node]:
+    """Row by row, latest first. `None` stands for the row's age."""
+    return [Pick(table, column, position=position + 1) for position in range(rows) for column in columns]
+
+
 def row_model(table: str, columns: list[Node], rows: int | None = None) -> Planned:
-    picks: list[Node] = [
-        Pick(table, column, position=position + 1)
-        for position in range(rows or _ROW_MODEL_ROWS)
-        for column in [*columns, None]
-    ]
+    picks = latest_picks(table, [*columns, None], rows or _ROW_MODEL_ROWS)
     return RowModel(inputs=[pick.name for pick in picks], table=table, width=len(columns) + 1), picks
 
 

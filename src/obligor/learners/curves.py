@@ -35,6 +35,14 @@ class Curves:
             heights[at] = (np.bincount(tie, _NORMAL_SCORES) / np.bincount(tie))[tie]
         return cls(knots, heights, np.zeros(x.shape[1]))
 
+    @classmethod
+    def scaling(cls, x: np.ndarray) -> "Curves":
+        """Straight lines that centre each column and divide all by one spread, so that weak columns stay small."""
+        sample = np.nan_to_num(x[:: 1 + len(x) // 5000].astype(float))
+        heights = np.tile(np.linspace(-16, 16, _KNOTS), (x.shape[1], 1))
+        spread = np.sqrt(sample.var(axis=0).sum()) / 3 or 1.0
+        return cls(sample.mean(axis=0)[:, None] + spread * heights, heights, np.zeros(x.shape[1]))
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if len(x) <= 4:  # One request: a call for each column would take longer than the sums.
             low = (x[:, :, None] >= self.knots[:, 1:-1]).sum(axis=2) + np.arange(0, self.knots.size, _KNOTS)

@@ -70,6 +70,10 @@ class LightBooster:
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self._run(x, raw_score=True)
 
+    def shap_values(self, x: np.ndarray, threads: int) -> np.ndarray:
+        """Exact tree SHAP values, without the constant."""
+        return np.asarray(self.booster.predict(_whole(x), pred_contrib=True, num_threads=threads))[:, :-1]
+
     @cached_property
     def _paths(self) -> tuple[np.ndarray, sparse.csr_array]:
         """Where each tree's leaves start, and for each leaf what each feature's splits added on the way to it."""

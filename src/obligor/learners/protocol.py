@@ -15,6 +15,8 @@ class Data:
     """One row a case, float32, with NaN for missing."""
     y: np.ndarray
     weight: np.ndarray
+    group: np.ndarray | None = None
+    """Cases with the same number belong together, as one customer's do."""
 
 
 @dataclass
@@ -30,6 +32,17 @@ class Task:
     threads: int = 1
     is_late: Callable[[], bool] = lambda: False
     """Once this is true, the learner returns what it has."""
+    sequences: tuple[tuple[int, int], ...] = ()
+    """The rows and width of each sequence that `x` ends with. The latest row is first, and each ends with its age."""
+    unlabelled: np.ndarray | None = None
+    """More rows like those of `train.x`, with no outcome."""
+    shares_scale: bool = False
+    """Whether the flat columns are all in one unit, so that their sizes compare."""
+
+    @property
+    def flat(self) -> int:
+        """How many columns come before the sequences."""
+        return self.train.x.shape[1] - sum(rows * width for rows, width in self.sequences)
 
     def rounds(self, most: int = 2500) -> int:
         return max(1, round(self.size)) if self.size else most
@@ -41,7 +54,7 @@ class Task:
 
 class Fitted(Protocol):
     size: float
-    """What validation chose: rounds, epochs, or the inverse of a penalty. It grows with the data."""
+    """What validation chose: rounds, epochs, or the inverse of a penalty."""
 
     @classmethod
     def fit(cls, task: Task) -> Self: ...

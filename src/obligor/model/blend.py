@@ -1,6 +1,6 @@
 """The fitted part of a model: encoders, and members that add up in log-odds."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,8 @@ class Member(BaseModel):
     columns: list[str]
     weight: float
     saved: Attachment
+    shap: list[Attachment] = []
+    """The boosters whose SHAP values it reads in place of its columns, if it does."""
 
     @field_validator("learner")
     @classmethod
@@ -33,6 +35,16 @@ class Member(BaseModel):
     def fitted(self) -> Fitted:
         return LEARNERS[self.learner].kind.load(self.saved)
 
+    @cached_property
+    def _view(self) -> Callable[[np.ndarray], np.ndarray]:
+        from obligor.learners.shap import ShapView  # It imports LightGBM, which not every model needs.
+
+        return ShapView.load(self.shap)
+
+    def seen(self, x: np.ndarray) -> np.ndarray:
+        """What the fitted learner takes, given the member's columns."""
+        return self._view(x) if self.shap else x
+
 
 class Bag(BaseModel):
     """Members that were fitted on the same cases, and so share one set of encoders."""
@@ -44,7 +56,8 @@ class Bag(BaseModel):
     def columns(self) -> list[str]:
         """What the members read: first the plain features, then what the encoders make."""
         made = [name for encoder in self.encoders for name in encoder.outputs]
-        return [*dict.fromkeys(name for member in self.members for name in member.columns if name not in made), *made]
+        known = set(made)
+        return [*dict.fromkeys(name for member in self.members for name in member.columns if name not in known), *made]
 
     @cached_property
     def plain(self) -> list[str]:
@@ -65,7 +78,10 @@ class Bag(BaseModel):
     def log_odds(self, matrix: Matrix) -> np.ndarray:
         if not (values := self.encode(matrix)).shape[1]:
             return np.empty(0)
-        parts = (m.weight * m.fitted.predict(values[rows].T) for m, rows in zip(self.members, self._rows, strict=True))
+        parts = (
+            m.weight * m.fitted.predict(m.seen(values[rows].T))
+            for m, rows in zip(self.members, self._rows, strict=True)
+        )
         return sum(parts, np.zeros(values.shape[1]))
 
     def contributions(self, matrix: Matrix) -> np.ndarray:
@@ -73,7 +89,7 @@ class Bag(BaseModel):
         values = self.encode(matrix)
         out = np.zeros(values.shape)
         for member, rows in zip(self.members, self._rows, strict=True) if values.size else ():
-            out[rows] += member.weight * member.fitted.contributions(values[rows].T).T
+            out[rows] += member.weight * member.fitted.contributions(member.seen(values[rows].T)).T
         return out
 
 
@@ -94,7 +110,7 @@ class Blend(BaseModel):
         """By feature. What an encoder makes of one feature counts as that feature."""
         parts: dict[str, np.ndarray] = {}
         for bag in self.bags:
-            origins = {name: e.stands_for for e in bag.encoders if e.stands_for for name in e.outputs}
+            origins = {name: origin for encoder in bag.encoders for name, origin in encoder.origins.items()}
             for column, part in zip(bag.columns, bag.contributions(matrix), strict=True):
                 name = origins.get(column, column)
                 parts[name] = parts.get(name, 0) + part
@@ -114,6 +130,10 @@ class Blend(BaseModel):
             )
 
         return Blend(bags=list(map(scaled, self.bags)), intercept=self.intercept * slope + intercept)
+
+    @property
+    def has_networks(self) -> bool:
+        return any(LEARNERS[member.learner].is_neural for bag in self.bags for member in bag.members)
 
     @property
     def needs_peers(self) -> bool:

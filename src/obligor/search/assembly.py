@@ -9,6 +9,7 @@ from obligor.execution.threads import CORES, share_cores
 from obligor.learners import LEARNERS
 from obligor.model.blend import Bag, Blend
 from obligor.search.blending import Weights
+from obligor.search.distillation import distil
 from obligor.search.members import Trained, Trial, affordable, train
 from obligor.search.portfolio import reseeded
 from obligor.search.preparation import Prepared, prepare
@@ -17,10 +18,6 @@ from obligor.search.tournament import Tournament
 Part = tuple[Prepared, list[tuple[Trained, float]]]
 _MOST_COPIES = 3
 _SAMPLE = 5000
-
-
-def chosen(tournament: Tournament, weights: Weights) -> list[tuple[Trial, float]]:
-    return [(trial, float(scale)) for trial, scale in zip(tournament.finishers, weights.scale, strict=True) if scale]
 
 
 def _blend(parts: list[Part], intercept: float) -> Blend:
@@ -33,10 +30,12 @@ def _blend(parts: list[Part], intercept: float) -> Blend:
 
 
 def from_folds(tournament: Tournament, weights: Weights) -> Blend:
-    """The average of the folds' models, each counting by its training cases."""
+    """The average of the folds' models, each counting by its training cases. Distilled, the largest fold's."""
+    if tournament.student:
+        return _blend([(tournament.prepared[0], [(tournament.student.fits[0], 1.0)])], 0.0)
     sizes = np.array([len(fold.train) for fold in tournament.folds], float) ** 2
     parts = [
-        (prepared, [(trial.fits[at], scale * share) for trial, scale in chosen(tournament, weights)])
+        (prepared, [(trial.fits[at], scale * share) for trial, scale in tournament.chosen(weights)])
         for at, (prepared, share) in enumerate(zip(tournament.prepared, (sizes / sizes.sum()).tolist(), strict=True))
     ]
     return _blend(parts, weights.intercept)
@@ -54,6 +53,7 @@ class Refit:
     def __post_init__(self) -> None:
         self.prepared: list[Prepared] = []
         self._fits: list[tuple[int, Trial, Trained]] = []
+        self._students: dict[int, Trained] = {}
         self.is_whole = True
 
     def _is_late(self) -> bool:
@@ -66,7 +66,7 @@ class Refit:
         self.prepared = share_cores(
             lambda cases, threads: prepare(tournament.problem, cases, threads, self._is_late), tournament.refits
         )
-        members, last = [trial for trial, _ in chosen(tournament, self.weights)], len(self.prepared) - 1
+        members, last = [trial for trial, _ in tournament.chosen(self.weights)], len(self.prepared) - 1
         self._fits, self.copies = self._round([(at, trial) for at in range(last + 1) for trial in members]), 1
         self.is_whole = len(self._fits) == len(members) * len(self.prepared)
         random = [trial for trial in members if LEARNERS[trial.candidate.learner].is_random]
@@ -106,15 +106,31 @@ class Refit:
         """The last blend's scores for a sample of its own cases, none encoded with its own label."""
         last = len(self.prepared) - 1
         values = self.prepared[last].values[:, :: 1 + len(self.prepared[last].train) // _SAMPLE]
+        if self.tournament.student:
+            return self._student(last).log_odds(values)
         total = np.full(values.shape[1], self.weights.intercept)
-        for trial, scale in chosen(self.tournament, self.weights):
+        for trial, scale in self.tournament.chosen(self.weights):
             total += scale * next(fit for at, own, fit in self._fits if at == last and own is trial).log_odds(values)
         return total
 
-    def blend(self, at: int) -> Blend:
-        """A member that time cut short is replaced by its largest fold's fit."""
+    def _parts(self, at: int) -> list[Part]:
+        """The refitted members, then the largest fold's fits of those that time cut short."""
         parts: list[Part] = [(self.prepared[at], []), (self.tournament.prepared[0], [])]
-        for trial, scale in chosen(self.tournament, self.weights):
+        for trial, scale in self.tournament.chosen(self.weights):
             done = [fit for place, own, fit in self._fits if place == at and own is trial]
             parts[not done][1].extend([(fit, scale / len(done)) for fit in done] or [(trial.fits[0], scale)])
-        return _blend([part for part in parts if part[1]], self.weights.intercept)
+        return parts
+
+    def _student(self, at: int) -> Trained:
+        if at not in self._students:
+            prepared, teachers = self._parts(at)[0]
+            self._students[at] = distil(self.tournament.problem, prepared, teachers, self.weights.intercept, CORES)
+        return self._students[at]
+
+    def blend(self, at: int) -> Blend:
+        parts = self._parts(at)
+        if not self.tournament.student:
+            return _blend([part for part in parts if part[1]], self.weights.intercept)
+        if parts[1][1]:  # Some teachers were not refitted, so the largest fold's student stands in.
+            return from_folds(self.tournament, self.weights)
+        return _blend([(self.prepared[at], [(self._student(at), 1.0)])], 0.0)

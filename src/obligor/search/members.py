@@ -9,6 +9,7 @@ import numpy as np
 
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Fitted, Task
+from obligor.learners.shap import ShapView, fit_on_shap
 from obligor.model.blend import Member
 from obligor.search.portfolio import Candidate
 from obligor.search.preparation import Prepared
@@ -25,9 +26,11 @@ class Trained:
     """What undoes the class weights and the sampling."""
     cases: int
     seconds: float
+    shap: ShapView | None = None
 
     def log_odds(self, values: np.ndarray) -> np.ndarray:
-        return self.fitted.predict(values[self.rows].T) + self.offset
+        x = values[self.rows].T
+        return self.fitted.predict(self.shap(x) if self.shap else x) + self.offset
 
     def member(self, prepared: Prepared, weight: float) -> Member:
         columns = prepared.columns
@@ -38,6 +41,7 @@ class Trained:
             columns=names,
             weight=weight,
             saved=self.fitted.save(),
+            shap=self.shap.save() if self.shap else [],
         )
 
 
@@ -51,6 +55,12 @@ class Trial:
     merit: float = np.nan
     is_dropped: bool = False
     """Stopped after its first folds, as too weak to help."""
+    scoring: float = 0.0
+    """The seconds that one of its fits takes to score one case."""
+
+    @property
+    def is_neural(self) -> bool:
+        return LEARNERS[self.candidate.learner].is_neural
 
     @property
     def log_odds(self) -> np.ndarray:
@@ -62,7 +72,8 @@ class Trial:
 
     def size_for(self, cases: int) -> float:
         """The size that the folds chose, grown for this many training cases."""
-        sizes = np.array([fit.fitted.size * (cases / fit.cases) ** 0.5 for fit in self.fits])
+        growth = 0.0 if self.is_neural else 0.5  # An epoch grows by itself.
+        sizes = np.array([fit.fitted.size * (cases / fit.cases) ** growth for fit in self.fits])
         return float(np.exp(np.average(np.log(sizes), weights=[fit.cases for fit in self.fits])))
 
     def seconds_for(self, cases: int) -> float:
@@ -87,7 +98,7 @@ def train(
     """`valid` holds the validation cases and their values. Without it, `size` fixes the model's size."""
     started = time.perf_counter()
     seed = zlib.crc32(f"{problem.seed} {candidate.name}".encode()) % 2**31
-    rows, at = _view(prepared, candidate, seed), np.arange(len(prepared.train))
+    rows, at = view_of(prepared, candidate, seed), np.arange(len(prepared.train))
     if candidate.recent < 1 and problem.people.cutoff is not None:
         cutoff = problem.people.cutoff[prepared.train]
         recent = at[cutoff >= np.quantile(cutoff, 1 - candidate.recent, method="lower")]
@@ -100,19 +111,32 @@ def train(
     asked = problem.spec.model.class_weight
     bad_weight = weight[y == 0].sum() / weight[y == 1].sum() if asked == "balanced" else asked
     data = _data(prepared.values, rows, at, y, weight, bad_weight)
+    data.group = problem.people.together[prepared.train[at]]
     checks = None
     if valid:
         few, own_odds = thin(problem.y[valid[0]], problem.most_rows // 2, seed)
         cases = valid[0][few]
         checks = _data(valid[1], rows, few, problem.y[cases], problem.fit_weight[cases], bad_weight * odds / own_odds)
-    columns = prepared.columns
-    monotone = np.array([problem.monotone.get(columns[row], 0) for row in rows]) if problem.monotone else None
-    settings = candidate.settings
+    learner, rules = LEARNERS[candidate.learner], problem.spec.model
+    task = Task(data, checks, size, candidate.settings, constraints(problem, prepared, rows), seed, threads, is_late)
     if candidate.learner == "scorecard":  # More evidence of good may never raise the risk.
-        rules, monotone = problem.spec.scorecard, np.full(len(rows), -1)
-        settings = {"required": len(rules.bins), "most": rules.size}
-    fitted = LEARNERS[candidate.learner].fit(Task(data, checks, size, settings, monotone, seed, threads, is_late))
-    return Trained(candidate, fitted, rows, -float(np.log(odds * bad_weight)), len(at), time.perf_counter() - started)
+        card, task.monotone = problem.spec.scorecard, np.full(len(rows), -1)
+        task.settings = {"required": len(card.bins), "most": card.size}
+    if learner.is_neural:
+        chosen = {"epochs": rules.epochs, "device": rules.device, "pretrain": rules.pretrain}
+        task.settings = task.settings | chosen | {"memory_mb": rules.node_memory_mb}
+        task.sequences = prepared.sequences if learner.reads_sequences else ()
+        if learner.can_pretrain and prepared.unlabelled is not None:
+            task.unlabelled = prepared.unlabelled[rows].T
+    is_on_shap = learner.on_shap or candidate.learner in rules.shap
+    shap, fitted = fit_on_shap(learner, task) if is_on_shap else (None, learner.fit(task))
+    offset = -float(np.log(odds * bad_weight))
+    return Trained(candidate, fitted, rows, offset, len(at), time.perf_counter() - started, shap)
+
+
+def constraints(problem: Problem, prepared: Prepared, rows: np.ndarray) -> np.ndarray | None:
+    columns = prepared.columns
+    return np.array([problem.monotone.get(columns[row], 0) for row in rows]) if problem.monotone else None
 
 
 def _data(
@@ -124,13 +148,16 @@ def _data(
     )
 
 
-def _view(prepared: Prepared, candidate: Candidate, seed: int) -> np.ndarray:
+def view_of(prepared: Prepared, candidate: Candidate, seed: int) -> np.ndarray:
+    """The rows of the prepared values that a candidate reads."""
     if candidate.learner == "scorecard":
         return prepared.binned
     rows = prepared.ranked[: max(1, round(len(prepared.ranked) * candidate.top))]
     is_kept = np.random.default_rng(seed).random(len(rows)) < candidate.subset
     is_kept[:2] = True
-    return np.concatenate([rows[is_kept], np.setdiff1d(prepared.required, rows[is_kept])])
+    ordered = sum(count * width for count, width in prepared.sequences) * LEARNERS[candidate.learner].reads_sequences
+    last = np.arange(len(prepared.values) - ordered, len(prepared.values))
+    return np.concatenate([rows[is_kept], np.setdiff1d(prepared.required, rows[is_kept]), last])
 
 
 def _stratified_draws(y: np.ndarray, column: np.ndarray, seed: int) -> np.ndarray:

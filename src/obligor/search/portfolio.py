@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from obligor.learners import LEARNERS
+from obligor.learners import LEARNERS, has_neural_extra
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Shape:
     has_time: bool
     pace: float
     """The learning rate that the budget affords."""
+    affords_network: bool = False
+    """Whether the default portfolio is to try one."""
 
     @property
     def leaf(self) -> int:
@@ -91,6 +93,8 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
         Candidate("svm", "svm", {}, 0.7),
         Candidate("dart", "dart", light | {"learning_rate": 0.15, "drop_rate": 0.05}, 4.0),
     ]
+    if learners is not None or (shape.affords_network and has_neural_extra()):
+        every += _networks(shape)[: None if learners else 1]
     chosen = [
         candidate
         for candidate in every
@@ -101,9 +105,26 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
     if learners is None:
         return chosen
     chosen += [Candidate("scorecard", "scorecard", cost=0.5)] * ("scorecard" in learners)
-    # Each learner that the user named gets its turn before any gets a second.
+    # Each learner that the user named gets its turn before any gets a second. Networks share what time is left.
+    chosen.sort(key=lambda candidate: LEARNERS[candidate.learner].is_neural)
     firsts = {candidate.learner: candidate for candidate in reversed(chosen)}
     return sorted(chosen, key=lambda candidate: candidate is not firsts[candidate.learner])
+
+
+def _networks(shape: Shape) -> list[Candidate]:
+    """A weak feature costs a network time and accuracy, so each takes only the strongest."""
+
+    def network(learner: str, cost: float, features: int) -> Candidate:
+        return Candidate(learner, learner, cost=cost, top=min(1.0, features / shape.features))
+
+    return [
+        network("tabm", 12.0, 80),
+        network("node", 8.0, 80),
+        network("gru", 8.0, 60),
+        network("transformer", 15.0, 60),
+        network("tabnet", 15.0, 60),
+        network("tabnet_raw", 12.0, 60),
+    ]
 
 
 def reseeded(candidate: Candidate, number: int) -> Candidate:

@@ -12,6 +12,7 @@ from obligor.encoders.categories import OneHot, Response
 from obligor.encoders.declared import Planned, row_model
 from obligor.encoders.groups import Frequency, ZScore
 from obligor.encoders.models import Neighbours
+from obligor.encoders.sequences import LatestRows
 from obligor.errors import DataError
 from obligor.features.plan import Field, Node, Probe
 from obligor.features.proposal import is_banned
@@ -19,8 +20,10 @@ from obligor.model.blend import encode, finite
 from obligor.search.characteristics import characteristics
 from obligor.search.crowding import crowd_weights
 from obligor.search.pairs import case_pairs, row_pairs
-from obligor.search.problem import Problem, thin
+from obligor.search.problem import Problem, Store, thin
 from obligor.search.selection import STEPS, Screen
+from obligor.search.sequences import sequences
+from obligor.tables.table import micros
 from obligor.validation.metrics import Outcomes
 
 _INNER_FOLDS = 5
@@ -43,14 +46,24 @@ class Prepared:
     binned: np.ndarray
     """The rows of weights of evidence, which only a scorecard takes."""
     dropped: dict[str, str]
+    unlabelled: np.ndarray | None = None
+    """Like `values`, for cases with no outcome."""
 
     @property
     def columns(self) -> list[str]:
         return [*self.plain, *(name for encoder in self.encoders for name in encoder.outputs)]
 
+    @property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys([*self.plain, *(name for encoder in self.encoders for name in encoder.inputs)]))
+
+    @property
+    def sequences(self) -> tuple[tuple[int, int], ...]:
+        """The rows and width of each sequence. `values` ends with them, and only sequence learners take them."""
+        return tuple(encoder.shape for encoder in self.encoders if isinstance(encoder, LatestRows))
+
     def encode(self, problem: Problem, cases: np.ndarray) -> np.ndarray:
-        names = dict.fromkeys([*self.plain, *(name for encoder in self.encoders for name in encoder.inputs)])
-        return encode(problem.store.matrix(list(names), cases), self.plain, self.encoders)
+        return encode(problem.store.matrix(self.inputs, cases), self.plain, self.encoders)
 
 
 def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable[[], bool] = lambda: False) -> Prepared:
@@ -75,10 +88,11 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
     place = {name: float(at) for at, name in enumerate(kept)} | {name: 10 + at for at, name in enumerate(found)}
     kept = sorted(place, key=lambda name: (name not in problem.forced, place[name]))
     planned = [*problem.encoders, *_proposed_encoders(problem, kept, screen)]
+    ordered = sequences(problem)
     if cap := problem.spec.features.cap:
-        kept, planned, capped = _capped(problem, kept, planned, cap)
+        kept, planned, capped = _capped(problem, kept, planned, ordered, cap)
         dropped |= capped
-    store.add([node for _, nodes in planned for node in nodes])
+    store.add([node for _, nodes in [*planned, *ordered] for node in nodes])
     encoders = [encoder for encoder, _ in planned]
     encoders += [
         each for name in kept if store.nodes[name].is_label for each in _label_encoders(name, store[name][train])
@@ -86,20 +100,21 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
     encoders = list({(encoder.type, *encoder.inputs, *encoder.outputs): encoder for encoder in encoders}.values())
     if "scorecard" in (problem.spec.model.learners or []):
         encoders += [encoder for encoder, _ in characteristics(problem, kept)]
+    encoders += [encoder for encoder, _ in ordered]
     fitted = [encoder.fit_transform(lesson(encoder.inputs, train)) for encoder in encoders]
     plain = [name for name in kept if not store.nodes[name].is_label]
     values = finite(np.concatenate([store.matrix(plain, train).values, *(out for _, out in fitted)], dtype=np.float32))
-    if not len(values):
+    if not (flat := len(values) - sum(len(nodes) for _, nodes in ordered)):
         raise DataError("no feature varies between the training cases; check that `ignore` and `ban` leave some")
     places, is_required = [place[name] for name in plain], [name in problem.forced for name in plain]
     for at, (encoder, out) in enumerate(fitted):
-        if not isinstance(encoder, Binned):
+        if not isinstance(encoder, Binned | LatestRows):
             is_flags, name = isinstance(encoder, OneHot | Frequency), encoder.inputs[0]
             places += [
                 5.0 if at < len(planned) else place[name] + is_flags * 3 * rank for rank in range(1, len(out) + 1)
             ]
             is_required += [at < len(problem.encoders) or name in problem.forced] * len(out)
-    return Prepared(
+    prepared = Prepared(
         train=train,
         weight=weight[train],
         plain=plain,
@@ -107,9 +122,24 @@ def prepare(problem: Problem, train: np.ndarray, threads: int, is_late: Callable
         values=values,
         ranked=np.argsort(places, kind="stable"),
         required=np.flatnonzero(is_required),
-        binned=np.arange(len(places), len(values)),
+        binned=np.arange(len(places), flat),
         dropped=dropped,
     )
+    if problem.unlabelled:
+        prepared.unlabelled = _unlabelled(problem, problem.unlabelled, prepared)
+    return prepared
+
+
+def _unlabelled(problem: Problem, store: Store, prepared: Prepared) -> np.ndarray | None:
+    """A later case's history can show how a validation case ended, so only a fit on all cases takes later ones."""
+    database = store.engine.database
+    cases = np.arange(database.cases.height)
+    if problem.people.cutoff is not None and database.cutoffs is not None and len(prepared.train) < len(problem.y):
+        cases = cases[micros(database.cutoffs) <= problem.people.cutoff[prepared.train].max()]
+    if not len(cases):
+        return None
+    store.add([problem.store.nodes[name] for name in prepared.inputs])
+    return encode(store.matrix(prepared.inputs, cases), prepared.plain, prepared.encoders)
 
 
 def _screen(
@@ -181,11 +211,11 @@ def _proposed_encoders(problem: Problem, kept: list[str], screen: Screen) -> lis
 
 
 def _capped(
-    problem: Problem, kept: list[str], planned: list[Planned], cap: int
+    problem: Problem, kept: list[str], planned: list[Planned], ordered: list[Planned], cap: int
 ) -> tuple[list[str], list[Planned], dict[str, str]]:
-    """Forced features and declared encoders first, then the strongest features."""
+    """Forced features, declared encoders and sequences first, then the strongest features."""
     planned = planned[: len(problem.encoders)]
-    used = {*problem.forced, *(node.name for _, nodes in planned for node in nodes)}
+    used = {*problem.forced, *(node.name for _, nodes in [*planned, *ordered] for node in nodes)}
     for name in kept:
         used |= {name} if len(used) < cap else set()
     return (

@@ -64,6 +64,8 @@ class Problem:
     unasked: list[Planned] = field(default_factory=list)
     """Encoders that proposal found a use for. Unlike those declared, a member may leave them out."""
     monotone: dict[str, int] = field(default_factory=dict)
+    unlabelled: Store | None = None
+    """The cases with no outcome, where a learner pretrains on them."""
 
     @property
     def y(self) -> np.ndarray:

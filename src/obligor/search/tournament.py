@@ -11,6 +11,7 @@ from obligor.execution.progress import notice, step
 from obligor.execution.threads import CORES, share_cores
 from obligor.learners import LEARNERS
 from obligor.search.blending import MOST_MEMBERS, Weights, blend
+from obligor.search.distillation import STUDENT, distil, distilling_seconds
 from obligor.search.members import Trained, Trial, affordable, train
 from obligor.search.portfolio import Candidate, reseeded
 from obligor.search.preparation import Prepared, prepare
@@ -21,6 +22,8 @@ from obligor.validation.metrics import Outcomes, auroc
 
 _HOPELESS = 0.25  # A candidate that loses this share of the best one's Gini in its first folds is dropped.
 _MOST_TRIALS = 60
+_LEAST_ALLOWANCE = 0.25  # Seconds for one fit, below which a network is not worth starting.
+_CLOSING_CASES = 20_000  # Explaining a sample for the report costs a network about as much as scoring this many.
 
 
 @dataclass
@@ -36,6 +39,8 @@ class Tournament:
     trials: list[Trial] = field(default_factory=list)
     was_hurried: bool = False
     """Whether the clock cut short something that was kept, so that the run cannot be repeated exactly."""
+    student: Trial | None = None
+    """Where the blend is distilled: each fold's imitation of its own blend."""
 
     def __post_init__(self) -> None:
         self.folds = sorted(self.folds, key=lambda fold: -len(fold.train))
@@ -67,13 +72,22 @@ class Tournament:
 
     def run(self, portfolio: list[Candidate], work: int | None) -> None:
         """Stop after `work` candidates if that is given, and otherwise when the next would not fit the budget."""
+        waiting = [candidate for candidate in portfolio if LEARNERS[candidate.learner].is_neural]
         try:
             for candidate in self._candidates(portfolio):
-                if len(self.trials) == (work or _MOST_TRIALS) or (self.trials and not self._has_time_for(candidate)):
+                if len(self.trials) == (work or _MOST_TRIALS):
                     break
+                if is_first_turn := candidate in waiting:
+                    LEARNERS[candidate.learner].warm_up()
+                allowance = self._allowance(candidate, len(waiting))
+                if self.trials and not (
+                    allowance > _LEAST_ALLOWANCE if is_first_turn else self._has_time_for(candidate)
+                ):
+                    break
+                waiting = [other for other in waiting if other is not candidate]
                 best = f", best so far {max(trial.merit for trial in self.finishers):.4f}" if self.trials else ""
                 step(f"Trying {candidate.name} (candidate {len(self.trials) + 1}{best})")
-                if (trial := self._try(candidate)) is None:
+                if (trial := self._try(candidate, allowance)) is None:
                     break
                 self.trials.append(trial)
                 if not trial.is_dropped:
@@ -111,17 +125,43 @@ class Tournament:
         if len(self._leaders) > MOST_MEMBERS:
             self._leaders = sorted(self._leaders, key=lambda trial: -trial.merit)[: MOST_MEMBERS - 1]
         blending = 0.07 * min(len(self.trials) + 1, 12) * min(len(self.cases) / 16_000, 1.3)
-        return self.reserve + blending + self.preparing + self.refit_seconds(self._leaders)
+        return (
+            self.reserve + blending + self.preparing + self.refit_seconds(self._leaders) + self._closing(self._leaders)
+        )
+
+    def _closing(self, members: list[Trial]) -> float:
+        """What these members add to the usual `reserve`: distilling them, or else scoring with their networks."""
+        if self.problem.spec.model.distil:
+            teaching = sum(trial.scoring for trial in members)
+            folds = sum(distilling_seconds(len(fold.train), teaching) for fold in self.folds) * (not self.student)
+            return folds / CORES + sum(distilling_seconds(len(cases), 2 * teaching) for cases in self.refits)
+        cases = _CLOSING_CASES + len(self.folds) * len(self.problem.y) / 5
+        return cases * sum(trial.scoring for trial in members if trial.is_neural)
+
+    def _allowance(self, candidate: Candidate, waiting: int) -> float:
+        """The seconds for each fit of a network that leave time for its other fits, and for the networks waiting.
+
+        A network could use any amount of time, and is of use wherever it stops.
+        """
+        if not LEARNERS[candidate.learner].is_neural:
+            return np.inf
+        rows = [affordable(self.problem, candidate, cases) for cases in [self.folds[0].train, *self.refits]]
+        turns = np.ceil(len(self.folds) / CORES) + sum(0.8 * (each / rows[0]) ** 1.2 for each in rows[1:])
+        spare = self.budget.left - self._needed_after()
+        share = float(0.8 * spare / turns / max(waiting, 1))
+        # Where time is too short for them all, a few that have learned something are better than many that have not.
+        return max(share, min(2 * _LEAST_ALLOWANCE, share * max(waiting, 1)))
 
     def _has_time_for(self, candidate: Candidate) -> bool:
-        like = [t for t in self.finishers if t.candidate.learner == candidate.learner] or self.finishers
+        like = [t for t in self.finishers if t.candidate.learner == candidate.learner]
+        like = like or [t for t in self.finishers if not t.is_neural] or self.finishers
         scale = (
             candidate.cost * float(np.mean([trial.seconds / trial.candidate.cost for trial in like])) / like[0].seconds
         )
         expected = scale * (like[0].seconds / min(CORES, len(self.folds)) + self.refit_seconds(like[:1]) / 2)
         return self.budget.left > self._needed_after() + expected
 
-    def _try(self, candidate: Candidate) -> Trial | None:
+    def _try(self, candidate: Candidate, allowance: float) -> Trial | None:
         """None if time ran out. Only the first candidate is kept even then, as there must be a model."""
         trial, needed = Trial(candidate), self._needed_after()
 
@@ -130,8 +170,16 @@ class Tournament:
 
         def one(at: int, threads: int) -> tuple[Trained, np.ndarray]:
             valid = self.folds[at].valid, self._valid[at]
-            fit = train(self.problem, self.prepared[at], candidate, threads=threads, is_late=is_late, valid=valid)
+            deadline = time.perf_counter() + allowance
+
+            def must_stop() -> bool:
+                return is_late() or time.perf_counter() > deadline
+
+            fit = train(self.problem, self.prepared[at], candidate, threads=threads, is_late=must_stop, valid=valid)
+            if time.perf_counter() > deadline:
+                self.was_hurried = True
             started, scores = time.perf_counter(), fit.log_odds(valid[1])
+            trial.scoring = (time.perf_counter() - started) / max(len(scores), 1000)
             fit.seconds = fit.seconds * threads**0.5 if len(self.folds) > 1 else fit.seconds
             fit.seconds += time.perf_counter() - started
             return fit, scores
@@ -165,4 +213,21 @@ class Tournament:
         step("Blending")
         scores, rules = np.stack([trial.log_odds for trial in self.finishers]), self.problem.spec.model
         fold = np.repeat(np.arange(len(self.folds)), [len(each.valid) for each in self.folds])
-        return blend(scores, self.outcomes, fold, self.problem.metric, rules.blend, self.problem.seed)
+        weights = blend(scores, self.outcomes, fold, self.problem.metric, rules.blend, self.problem.seed)
+        if rules.distil:
+            self.student = self._distil(weights)
+        self.reserve += self._closing([trial for trial, _ in self.chosen(weights)])
+        return weights
+
+    def chosen(self, weights: Weights) -> list[tuple[Trial, float]]:
+        return [(trial, float(scale)) for trial, scale in zip(self.finishers, weights.scale, strict=True) if scale]
+
+    def _distil(self, weights: Weights) -> Trial:
+        step("Distilling the blend")
+
+        def one(at: int, threads: int) -> Trained:
+            teachers = [(trial.fits[at], scale) for trial, scale in self.chosen(weights)]
+            return distil(self.problem, self.prepared[at], teachers, weights.intercept, threads)
+
+        fits = share_cores(one, range(len(self.folds)))
+        return Trial(STUDENT, fits, [fit.log_odds(values) for fit, values in zip(fits, self._valid, strict=True)])

@@ -26,3 +26,19 @@ class Modelling(Strict):
     """Refit the chosen members on all cases; `false` ships the model measured, `"folds"` the fold models' average."""
     base_rate: float | None = Field(None, gt=0, lt=1)
     """Shift probabilities so that the training cases average this bad rate."""
+    shap: Names = []
+    """Learners that take a booster's out-of-fold SHAP values in place of the features, as `tabnet` always does."""
+    sequences: Names | None = None
+    """The histories that `transformer` and `gru` read. Default: all that have `time`, `offset` or `order`."""
+    sequence_rows: int | None = Field(None, ge=2, le=256)
+    """How many of a history's latest rows they read. Default: enough for nine cases in ten, up to 12."""
+    pretrain: bool = False
+    """TabNet first learns to rebuild hidden inputs, from its training cases and from the cases with no outcome."""
+    epochs: int = Field(60, ge=1)
+    """The most passes of a PyTorch network over its training cases. Validation usually stops it sooner."""
+    node_memory_mb: float = Field(256, ge=1)
+    """The most memory, for each thread, that `node` uses on the cases that are passing through it."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where networks train: `cpu`, `cuda`, or `auto` (CUDA when present). They always score on the CPU."""
+    distil: bool = False
+    """Ship one small booster that imitates the blend. The report then measures that booster."""

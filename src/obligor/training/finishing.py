@@ -1,6 +1,7 @@
 """Measure the fit's outcome, and make the model and its report."""
 
 import platform
+from collections.abc import Iterator
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -10,8 +11,10 @@ import polars as pl
 
 from obligor.audit.findings import Audit
 from obligor.cases.entities import entity_columns
+from obligor.encoders.sequences import LatestRows
 from obligor.execution.progress import step
 from obligor.execution.threads import CORES
+from obligor.learners import LEARNERS
 from obligor.model.folder import Contents, Manifest
 from obligor.model.plan import FeaturePlan
 from obligor.model.reasons import Baseline
@@ -25,7 +28,7 @@ from obligor.training.shipping import Shipment, ship
 from obligor.validation import assessment
 from obligor.validation.calibration import choose_threshold, grade_edges
 from obligor.validation.folds import periods
-from obligor.validation.metrics import sigmoid
+from obligor.validation.metrics import auroc, sigmoid
 
 _LIBRARIES = ("obligor", "polars", "numpy", "numba", "lightgbm", "catboost", "scikit-learn")
 
@@ -44,7 +47,7 @@ def finish(outcome: Outcome, audit: Audit) -> Model:
     folds = tournament.outcomes
     threshold, rule = choose_threshold(sample.database.spec.decision, folds.y, sigmoid(in_folds), folds.weight)
     shipment = ship(outcome, held_out, threshold)
-    explained = outcome.some_cases(shipment.blend.inputs)
+    explained = outcome.cases_to_explain(shipment.blend)
     baseline = Baseline.of(shipment.blend, explained)
 
     tables = assess(judged, threshold, grade_edges(sigmoid(in_folds))) | _fit_tables(outcome, audit, shipment)
@@ -117,9 +120,27 @@ def _cohorts(cutoffs: pl.Series) -> pl.Series:
     return periods(cutoffs, 8 * 20, None)  # At most eight curves.
 
 
+def _member_notes(outcome: Outcome) -> Iterator[str]:
+    tournament, rules = outcome.tournament, outcome.tournament.problem.spec.model
+    tried = {trial.candidate.learner for trial in tournament.trials}
+    networks = [name for name in rules.learners or [] if LEARNERS[name].is_neural]
+    if not rules.monotone and (untried := [name for name in networks if name not in tried]):
+        yield f"The time or the work ran out before these learners had their turn: {', '.join(untried)}."
+    if any(LEARNERS[name].reads_sequences for name in tried):
+        read = [f"{e.table} ({e.shape[0]} rows)" for e in tournament.prepared[0].encoders if isinstance(e, LatestRows)]
+        yield f"The sequence learners read the flat features and {', '.join(read) or 'no history'}."
+    if tournament.student:
+        y, weight = tournament.outcomes.y, tournament.outcomes.weight
+        student, blend = (auroc(y, each, weight) for each in (outcome.out_of_fold, outcome.blended))
+        yield (
+            f"The blend was distilled into one booster. In the folds, that has an AUROC of {student:.4f} against the "
+            f"blend's {blend:.4f}. The headline and the leaderboard's first row are the booster's."
+        )
+
+
 def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[str, Any]:
     parts, sample, problem = outcome.split, outcome.sample, outcome.tournament.problem
-    notes = [*sample.database.notes, *parts.notes, *outcome.proposal.notes]
+    notes = [*sample.database.notes, *parts.notes, *outcome.proposal.notes, *_member_notes(outcome)]
     if shift:
         notes.append(
             f"The shipped log-odds are shifted by {shift:+.3f} to the stated base rate. "
@@ -135,6 +156,7 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
     if outcome.refitted and parts.scheme == "forward" and len(parts.holdout):
         notes.append("After it was measured, the shipped model's calibration was corrected on the hold-out.")
     kind = "out-of-time hold-out" if parts.is_out_of_time else "hold-out"
+    libraries = [*_LIBRARIES, *["torch"] * any(trial.is_neural for trial in outcome.tournament.trials)]
     was_refitted = outcome.refitted is not None
     return {
         "sample": f"the {kind}" if len(parts.holdout) else "the folds",
@@ -154,6 +176,6 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
             + (f" --learners {','.join(problem.spec.model.learners)}" if problem.spec.model.learners else ""),
             "is_exact": not outcome.is_cut_short and not outcome.tournament.was_hurried,
             "cores": CORES,
-            "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+            "versions": {"python": platform.python_version()} | {name: version(name) for name in libraries},
         },
     }

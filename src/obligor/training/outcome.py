@@ -54,7 +54,11 @@ class Outcome:
 
     @property
     def out_of_fold(self) -> np.ndarray:
-        """The blend's calibrated log-odds for the tournament's validation cases."""
+        """The calibrated log-odds of the blend, or of its student, for the tournament's validation cases."""
+        return self.tournament.student.log_odds if self.tournament.student else self.blended
+
+    @property
+    def blended(self) -> np.ndarray:
         return np.asarray(
             self.weights.scale @ np.stack([trial.log_odds for trial in self.tournament.finishers])
             + self.weights.intercept
@@ -64,7 +68,11 @@ class Outcome:
         store = self.tournament.problem.store
         return blend.log_odds(store.matrix(blend.inputs, cases)) if len(cases) else np.empty(0)
 
-    def some_cases(self, features: list[str]) -> Matrix:
+    def cases_to_explain(self, blend: Blend) -> Matrix:
+        """Fewer for a network, which takes ten times as long to explain a case as to score it."""
+        return self.some_cases(blend.inputs, _SOME_CASES // 4 if blend.has_networks else _SOME_CASES)
+
+    def some_cases(self, features: list[str], count: int = _SOME_CASES) -> Matrix:
         """A fixed sample that is large enough for averages."""
-        cases = np.random.default_rng(0).permutation(len(self.sample.y))[:_SOME_CASES]
+        cases = np.random.default_rng(0).permutation(len(self.sample.y))[:count]
         return self.tournament.problem.store.matrix(features, cases)

@@ -42,6 +42,11 @@ class Sizing:
         return float(np.clip(0.08 * np.sqrt(cells / 1.3e5 / self._effort), 0.025, 0.1))
 
     @property
+    def affords_network(self) -> bool:
+        """A network adds little, so it waits for a budget with time to spare, and for enough bads to show its gain."""
+        return self._effort >= max(280, self.cases / 500) and self.bads >= 1000
+
+    @property
     def reserve(self) -> float:
         """Seconds for the measurements, the report and the saving."""
         return 1.2 + 0.02 * self.seconds + self.cases / 250_000

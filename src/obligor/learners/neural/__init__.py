@@ -1,0 +1,1 @@
+"""Learners that need PyTorch. Nothing outside this package imports it."""
