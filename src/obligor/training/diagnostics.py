@@ -8,6 +8,7 @@ import polars as pl
 
 from obligor.audit.evidence import bin_numbers
 from obligor.features.engine import Matrix
+from obligor.features.plan import Node, Pick
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
 from obligor.model.blend import Blend
@@ -135,9 +136,13 @@ def importances(outcome: Outcome, blend: Blend, matrix: Matrix) -> pl.DataFrame:
     store = outcome.tournament.problem.store
     sizes = {name: float(np.abs(part - part.mean()).mean()) for name, part in blend.contributions(matrix).items()}
     total, family_of = sum(sizes.values()) or 1.0, outcome.proposal.family_of
+
+    def family(node: Node) -> str:
+        return family_of.get(node, "sequence" if isinstance(node, Pick) else "pairs")
+
     rows = [
         {"feature": name, "importance": size / total, "description": blend.describe(name, store.nodes)}
-        | {"family": family_of.get(store.nodes[name], "pairs") if name in store.nodes else "fitted"}
+        | {"family": family(store.nodes[name]) if name in store.nodes else "fitted"}
         for name, size in sizes.items()
     ]
     return frame(rows).sort("importance", descending=True, maintain_order=True)

@@ -24,6 +24,7 @@ from obligor.spec.duration import parse_seconds
 from obligor.spec.modelling import Modelling
 from obligor.training.evaluation import ModelLike, as_model, reported_columns
 from obligor.training.finishing import finish
+from obligor.training.networks import unlabelled_cases
 from obligor.training.outcome import Outcome, Work
 from obligor.training.setup import check_choices, make_problem, make_split, population
 from obligor.training.sizing import Sizing, default_budget, least_budget
@@ -80,12 +81,15 @@ def fit(
     findings = audit(sample)
     findings.raise_if_stopped()
     problem, proposal = make_problem(sample, people, parts, sizing, seed, earlier)
+    problem.unlabelled = unlabelled_cases(checked, sample)
 
     tournament = Tournament(problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model), sizing.reserve)
     tournament.prepare()
     rows, features = min(len(tournament.folds[0].train), problem.most_rows), len(tournament.prepared[0].ranked)
     bads = min(sizing.bads * len(tournament.folds[0].train) // len(sample.y), rows // 3)
-    shape = Shape(rows, bads, features, parts.is_out_of_time, sizing.pace(len(problem.candidates)))
+    shape = Shape(
+        rows, bads, features, parts.is_out_of_time, sizing.pace(len(problem.candidates)), sizing.affords_network
+    )
     tournament.run(
         portfolio(shape, checked.model.learners, monotone=bool(problem.monotone)), asked.candidates if asked else None
     )

@@ -24,6 +24,7 @@ from obligor.search.problem import Problem, Store
 from obligor.search.selection import DEFAULT_STEPS, STEPS
 from obligor.spec import Spec
 from obligor.tables.table import micros
+from obligor.training.networks import network_problems
 from obligor.training.sizing import Sizing
 from obligor.validation.folds import Population, Split, periods, split
 from obligor.validation.metrics import METRICS, Outcomes
@@ -39,6 +40,7 @@ def check_choices(spec: Spec) -> None:
         *unknown("model.metric", [spec.model.metric], dict(METRICS)),
         *unknown("model.learners", spec.model.learners, dict(LEARNERS)),
         *unknown("features.select", spec.features.select, dict(STEPS)),
+        *network_problems(spec),
     ]
     learners = [LEARNERS[name] for name in spec.model.learners or LEARNERS if name in LEARNERS]
     if spec.model.learners == []:
