@@ -10,7 +10,8 @@ from sklearn.metrics import roc_auc_score
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
 
-each_learner = pytest.mark.parametrize("name", LEARNERS)
+# `tabnet_raw` differs from `tabnet` only in what the search gives it.
+each_learner = pytest.mark.parametrize("name", [name for name in LEARNERS if name != "tabnet_raw"])
 
 
 def data(seed, count=1500):

@@ -63,7 +63,7 @@ def test_wording_can_be_edited_without_refitting_and_survives_a_refit(lender_mod
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_learner_gives_reasons_that_add_up(learner):
     frame = flat_cases(800)[0]
-    model = obligor.fit(flat_spec(frame), work=1, learners=[learner])
+    model = obligor.fit(flat_spec(frame, model={"epochs": 2}), work=1, learners=[learner])
     np.testing.assert_allclose(
         model.explain(frame).drop("id").sum_horizontal(),
         logit(model.predict(frame)["probability"].to_numpy()),

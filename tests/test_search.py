@@ -119,7 +119,8 @@ def test_pairs_are_found_on_the_case_row_and_within_history_rows():
 
 
 def test_every_learner_can_be_asked_for_and_baselines_are_listed():
-    board = obligor.fit(flat_spec(FRAME[:800]), work=len(LEARNERS), learners=list(LEARNERS)).summary["leaderboard"]
+    spec = flat_spec(FRAME[:800], model={"epochs": 1})
+    board = obligor.fit(spec, work=len(LEARNERS), learners=list(LEARNERS)).summary["leaderboard"]
     assert {row["learner"] for row in board} == {*LEARNERS, None}
     assert [row["model"] for row in board[-2:]] == ["baseline: base rate", "baseline: random"]
 

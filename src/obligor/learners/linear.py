@@ -37,7 +37,7 @@ class Logistic:
     @classmethod
     def fit(cls, task: Task) -> Self:
         train, valid, bent = task.train, task.valid, task.settings.get("bent", 0)
-        curves, gappy = Curves.normalising(train.x), gappy_columns(train.x)
+        curves, gappy = Curves.of(train.x, shares_scale=task.shares_scale), gappy_columns(train.x)
 
         def design(x: np.ndarray) -> np.ndarray:
             columns = [*_basis(curves(x).astype(np.float32), bent), np.isnan(x[:, gappy]), np.ones((len(x), 1), bool)]

@@ -24,7 +24,8 @@ class Perceptron:
         from sklearn.neural_network import MLPClassifier
 
         train, valid = task.train, task.valid
-        model = cls(vars(Curves.normalising(train.x)) | {"gappy": gappy_columns(train.x)})
+        curves = Curves.of(train.x, shares_scale=task.shares_scale)
+        model = cls(vars(curves) | {"gappy": gappy_columns(train.x)})
         inputs, checks = (model._inputs(data.x).astype(np.float32, order="C") for data in (train, valid or train))
         network = MLPClassifier(
             (task.settings.get("width", 64),),

@@ -1,7 +1,7 @@
 """Which rows and columns of each history the sequence learners read. The choice does not read the target."""
 
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 import numpy as np
 
@@ -62,8 +62,10 @@ def _sequence(problem: Problem, history: HistoryProfile, room: int) -> Planned |
     markers = [None] if history.is_dated else [Probe(each.field, "missing") for each in history.columns]
     marker = [each for each in markers if is_allowed(each)][:1]
     numbers = sorted(history.numbers, key=lambda column: round(column.missing_share, 1))
-    columns: list[Node] = [column.field for column in numbers if is_allowed(column.field)][:_MOST_NUMBERS]
-    columns += [flag for flag in _flags(history) if is_allowed(flag)][:_MOST_FLAGS]
+    columns: list[Node] = [
+        *islice(filter(is_allowed, (column.field for column in numbers)), _MOST_NUMBERS),
+        *islice(filter(is_allowed, _flags(history)), _MOST_FLAGS),
+    ]
     if not marker or room < 4:
         return None
     row = [*columns[: room // 2 - 1], *marker]

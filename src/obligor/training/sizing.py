@@ -44,7 +44,7 @@ class Sizing:
     @property
     def affords_network(self) -> bool:
         """A network adds little, so it waits for a budget with time to spare, and for enough bads to show its gain."""
-        return self._effort >= max(280, self.cases / 500) and self.bads >= 1000
+        return self._effort >= max(280, self.cases / 500) and self.bads >= 500
 
     @property
     def reserve(self) -> float:

@@ -21,7 +21,7 @@ class Layout:
 
 @dataclass
 class Inputs:
-    """All zeros stand for the central case, which has every value and every row."""
+    """A missing value reads as zero, which is the middle of its column."""
 
     curves: Curves
     source: np.ndarray
@@ -37,7 +37,7 @@ class Inputs:
     @classmethod
     def of(cls, task: Task) -> tuple["Inputs", Layout]:
         x, start = task.train.x[:: 1 + len(task.train.x) // _SAMPLE], task.flat
-        curves = [(Curves.scaling if task.shares_scale else Curves.normalising)(x[:, :start])]
+        curves = [Curves.of(x[:, :start], shares_scale=task.shares_scale)]
         inputs = [(at, 0, -1) for at in range(start)] + [(at, 1, -1) for at in gappy_columns(x[:, :start])]
         layout = Layout(len(inputs), [])
         for rows, width in task.sequences:
@@ -45,7 +45,7 @@ class Inputs:
             stacked = stacked[~np.isnan(stacked[:, -1])]
             # One curve serves a column at every position, so that a change between rows stays a change.
             curves += [Curves.normalising(stacked)] * rows
-            gappy = gappy_columns(stacked) if len(stacked) else np.empty(0, np.int64)
+            gappy = gappy_columns(stacked).tolist() if len(stacked) else []
             for _ in range(rows):
                 age = start + width - 1
                 inputs += [(at, 0, -1) for at in range(start, age + 1)]

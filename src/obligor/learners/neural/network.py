@@ -22,7 +22,7 @@ from obligor.learners.neural.loop import Rows, descend
 from obligor.learners.protocol import Data, Task
 from obligor.validation.metrics import logit
 
-_WEIGHTS, _INPUTS, _DESIGN = "weights.", "inputs.", "design"
+_WEIGHTS, _INPUTS, _DESIGN, _AVERAGE = "weights.", "inputs.", "design", "average"
 _START_ROWS = 2000
 _POINTS, _SHARES = np.polynomial.legendre.leggauss(5)  # Where the path is sampled, on -1 to 1, and what each counts.
 _COST = 50  # Of one row, against a row of a table.
@@ -57,7 +57,8 @@ class Network:
         design = json.dumps({"layout": asdict(layout), "shape": shape}).encode()
         arrays = {_WEIGHTS + name: value.numpy().copy() for name, value in body.state_dict().items()}
         arrays |= {_INPUTS + name: np.ascontiguousarray(value) for name, value in inputs.arrays.items()}
-        return cls(arrays | {_DESIGN: np.frombuffer(design, np.uint8)}, epochs)
+        arrays |= {_DESIGN: np.frombuffer(design, np.uint8), _AVERAGE: train.x.mean(axis=0, dtype=np.float64)}
+        return cls(arrays, epochs)
 
     @classmethod
     def _pretrain(cls, body: Body, x: np.ndarray, inputs: Inputs, task: Task) -> None:
@@ -92,15 +93,18 @@ class Network:
         return self._in_chunks(self.body, x, self.body.rows_at_once) if len(x) else np.empty(0)
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        """Integrated gradients from the central case. What the few steps miss is shared out by size."""
+        """Integrated gradients from the average training case. What the few steps miss is shared out by size."""
         rows = max(1, self.body.rows_at_once // len(_POINTS))
         return self.inputs.by_column(self._in_chunks(self._integrate, x, rows))
 
     def _integrate(self, inputs: Tensor) -> Tensor:
+        start = torch.tensor(self.arrays[_AVERAGE])[None]
+        moved = inputs - start
         with torch.enable_grad():
-            path = (torch.from_numpy((_POINTS + 1) / 2)[:, None, None] * inputs).requires_grad_()
+            path = (start + torch.from_numpy((_POINTS + 1) / 2)[:, None, None] * moved).requires_grad_()
             (slopes,) = torch.autograd.grad(self.body(path.flatten(0, 1)).sum(), path)
-        parts = inputs * torch.tensordot(torch.from_numpy(_SHARES / 2), slopes, dims=1)
-        ends = self.body(torch.cat([inputs, torch.zeros_like(inputs[:1])]))
-        missed, sizes = ends[:-1] - ends[-1] - parts.sum(dim=1), parts.abs() + 1e-12 * inputs.abs() + 1e-100
+        parts = moved * torch.tensordot(torch.from_numpy(_SHARES / 2), slopes, dims=1)
+        ends = self.body(torch.cat([inputs, start]))
+        # Where every slope on the path is zero, the inputs that moved take what was missed.
+        missed, sizes = ends[:-1] - ends[-1] - parts.sum(dim=1), parts.abs() + 1e-12 * moved.abs() + 1e-100
         return parts + missed[:, None] * sizes / sizes.sum(dim=1, keepdim=True)

@@ -36,5 +36,5 @@ class TabMBody(Body):
 
 class TabM(Network):
     body_type = TabMBody
-    shape = {"members": 8, "width": 64, "blocks": 2, "bins": 8, "embedding": 4, "dropout": 0.1}
-    pace = {"learning_rate": 0.005, "weight_decay": 0.01}
+    shape = {"members": 6, "width": 64, "blocks": 2, "bins": 8, "embedding": 4, "dropout": 0.1}
+    pace = {"learning_rate": 0.007, "weight_decay": 0.01}

@@ -19,7 +19,7 @@ _BLOCKS = {"n_independent": 1, "n_shared": 1, "virtual_batch_size": 512, "moment
 
 
 class TabNetBody(Body):
-    def __init__(self, layout: Layout, *, width: int, steps: int) -> None:
+    def __init__(self, layout: Layout, *, width: int, steps: int, dropout: float) -> None:
         super().__init__()
         self.encoder = TabNetEncoder(layout.flat, 1, n_d=width, n_a=width, n_steps=steps, mask_type="entmax", **_BLOCKS)
         # The inputs are scaled already, and scaling SHAP values one by one would make the weakest as loud as the rest.
@@ -27,10 +27,15 @@ class TabNetBody(Body):
         # The library keeps this as a plain attribute, which would not follow the module to a device or to float64.
         groups = vars(self.encoder).pop("group_attention_matrix")
         self.encoder.register_buffer("group_attention_matrix", groups, persistent=False)
-        self.output = nn.Linear(width, 1)
+        self.dropout, self.output = nn.Dropout(dropout), nn.Linear(width, 1)
+        # Start with attention spread evenly and a quiet output. Sharp masks drawn at random are slow to unlearn.
+        for attention in self.encoder.att_transformers:
+            nn.init.constant_(attention.bn.bn.weight, 0.05)
+        nn.init.normal_(self.output.weight, std=0.02)
+        nn.init.zeros_(self.output.bias)
 
     def _decide(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        decisions, negative_entropy = self.encoder(x)
+        decisions, negative_entropy = self.encoder(self.dropout(x))
         return self.output(sum(decisions)), -negative_entropy
 
     def heads(self, x: Tensor) -> Tensor:
@@ -58,8 +63,8 @@ class Rebuilder(Body):
 
 class TabNet(Network):
     body_type = TabNetBody
-    shape = {"width": 16, "steps": 3}
-    pace = {"learning_rate": 0.02, "weight_decay": 0.01}
+    shape = {"width": 8, "steps": 3, "dropout": 0.1}
+    pace = {"learning_rate": 0.01, "weight_decay": 0.3}
 
     @classmethod
     def _pretrain(cls, body: Body, x: np.ndarray, inputs: Inputs, task: Task) -> None:
