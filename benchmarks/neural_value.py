@@ -5,7 +5,7 @@
 The work is fixed, so a busy machine changes only the seconds. Each network is set beside the first six candidates of
 the default portfolio, on the same folds and features. The correlation is of out-of-fold log-odds, with the best
 booster's. A gain is the change in the blend's AUROC when the network is offered to it. The seconds are the sum over
-the folds' fits, each on one thread.
+the folds' fits.
 """
 
 import argparse
@@ -47,6 +47,8 @@ def contest(task, networks):
     bads = min(sizing.bads * len(train) // len(sample.y), rows // 3)
     shape = Shape(rows, bads, features, parts.is_out_of_time, sizing.pace(len(problem.candidates)))
     candidates = [*portfolio(shape, None, monotone=False)[:USUAL], *portfolio(shape, networks, monotone=False)]
+    for name in networks:
+        LEARNERS[name].warm_up()
     tournament.run(candidates, len(candidates))
     return tournament, parts.holdout
 

@@ -11,8 +11,9 @@ from obligor.learners.light import LightBooster
 from obligor.learners.protocol import Data, Fitted, Task
 
 _PARTS = 3
-# Small trees, since the cost of exact SHAP values grows with the leaves and the square of the depth.
-_BOOSTER = {"learning_rate": 0.06, "num_leaves": 8, "max_depth": 4, "lambda_l2": 20.0, "bagging_fraction": 0.7}
+# Few and small trees, since the cost of exact SHAP values grows with the leaves and the square of the depth.
+_ROUNDS = 70
+_BOOSTER = {"num_leaves": 8, "max_depth": 3, "lambda_l2": 20.0, "bagging_fraction": 0.7}
 
 
 @dataclass
@@ -30,15 +31,16 @@ class ShapView:
         train, count = task.train, len(task.train.y)
         part, seen = _parts(train, task.seed), np.array(train.x, np.float32)
         settings = _BOOSTER | {
+            "learning_rate": float(np.clip(np.sqrt(count) / 1200, 0.05, 0.15)),
             "min_data_in_leaf": int(np.clip(count / 100, 3, 100)),
             "feature_fraction": float(np.clip(4 / np.sqrt(task.flat), 0.2, 1)),
         }
-        rounds, boosters = float(np.clip(np.sqrt(count), 50, 200)), []
+        boosters = []
         for number in range(_PARTS):
             out = part == number
             others = Data(train.x[~out, : task.flat], train.y[~out], train.weight[~out])
             boosters.append(
-                LightBooster.fit(Task(others, None, rounds, settings, None, task.seed, task.threads, task.is_late))
+                LightBooster.fit(Task(others, None, _ROUNDS, settings, None, task.seed, task.threads, task.is_late))
             )
             seen[out, : task.flat] = boosters[-1].shap_values(train.x[out, : task.flat], task.threads)
         return cls(boosters), seen

@@ -15,6 +15,8 @@ from obligor.search.portfolio import Candidate
 from obligor.search.preparation import Prepared
 from obligor.search.problem import Problem, thin
 
+_NETWORK_CHECKS = 10_000  # Validation cases enough to stop a network, which scores them all at every check.
+
 
 @dataclass
 class Trained:
@@ -97,6 +99,7 @@ def train(
 ) -> Trained:
     """`valid` holds the validation cases and their values. Without it, `size` fixes the model's size."""
     started = time.perf_counter()
+    learner, rules = LEARNERS[candidate.learner], problem.spec.model
     seed = zlib.crc32(f"{problem.seed} {candidate.name}".encode()) % 2**31
     rows, at = view_of(prepared, candidate, seed), np.arange(len(prepared.train))
     if candidate.recent < 1 and problem.people.cutoff is not None:
@@ -108,16 +111,16 @@ def train(
     y, weight = problem.y[prepared.train[at]], prepared.weight[at]
     if candidate.strata:
         weight = weight * _stratified_draws(y, prepared.values[prepared.ranked[0], at], seed)
-    asked = problem.spec.model.class_weight
+    asked = rules.class_weight
     bad_weight = weight[y == 0].sum() / weight[y == 1].sum() if asked == "balanced" else asked
     data = _data(prepared.values, rows, at, y, weight, bad_weight)
     data.group = problem.people.together[prepared.train[at]]
     checks = None
     if valid:
-        few, own_odds = thin(problem.y[valid[0]], problem.most_rows // 2, seed)
+        most = min(problem.most_rows // 2, _NETWORK_CHECKS) if learner.is_neural else problem.most_rows // 2
+        few, own_odds = thin(problem.y[valid[0]], most, seed)
         cases = valid[0][few]
         checks = _data(valid[1], rows, few, problem.y[cases], problem.fit_weight[cases], bad_weight * odds / own_odds)
-    learner, rules = LEARNERS[candidate.learner], problem.spec.model
     task = Task(data, checks, size, candidate.settings, constraints(problem, prepared, rows), seed, threads, is_late)
     if candidate.learner == "scorecard":  # More evidence of good may never raise the risk.
         card, task.monotone = problem.spec.scorecard, np.full(len(rows), -1)

@@ -23,7 +23,8 @@ from obligor.validation.metrics import Outcomes, auroc
 _HOPELESS = 0.25  # A candidate that loses this share of the best one's Gini in its first folds is dropped.
 _MOST_TRIALS = 60
 _LEAST_ALLOWANCE = 0.25  # Seconds for one fit, below which a network is not worth starting.
-_CLOSING_CASES = 20_000  # Explaining a sample for the report costs a network about as much as scoring this many.
+_UNASKED_SECONDS = 30.0  # What must be spare for the default portfolio to start one.
+_CLOSING_CASES = 15_000  # Explaining a sample for the report costs a network about as much as scoring this many.
 
 
 @dataclass
@@ -77,14 +78,15 @@ class Tournament:
             for candidate in self._candidates(portfolio):
                 if len(self.trials) == (work or _MOST_TRIALS):
                     break
-                if is_first_turn := candidate in waiting:
-                    LEARNERS[candidate.learner].warm_up()
-                allowance = self._allowance(candidate, len(waiting))
-                if self.trials and not (
-                    allowance > _LEAST_ALLOWANCE if is_first_turn else self._has_time_for(candidate)
-                ):
+                if candidate in waiting:
+                    allowance = self._first_allowance(candidate, len(waiting))
+                    waiting.remove(candidate)
+                    if self.trials and allowance < _LEAST_ALLOWANCE:
+                        continue
+                elif self.trials and not self._has_time_for(candidate):
                     break
-                waiting = [other for other in waiting if other is not candidate]
+                else:
+                    allowance = self._allowance(candidate, 1)
                 best = f", best so far {max(trial.merit for trial in self.finishers):.4f}" if self.trials else ""
                 step(f"Trying {candidate.name} (candidate {len(self.trials) + 1}{best})")
                 if (trial := self._try(candidate, allowance)) is None:
@@ -135,8 +137,17 @@ class Tournament:
             teaching = sum(trial.scoring for trial in members)
             folds = sum(distilling_seconds(len(fold.train), teaching) for fold in self.folds) * (not self.student)
             return folds / CORES + sum(distilling_seconds(len(cases), 2 * teaching) for cases in self.refits)
-        cases = _CLOSING_CASES + len(self.folds) * len(self.problem.y) / 5
+        # Unless a refit is measured, the models of all the folds score the hold-out.
+        bags = 1 if any(len(cases) < len(self.problem.y) for cases in self.refits) else len(self.folds)
+        cases = _CLOSING_CASES + bags * len(self.problem.y) * self.problem.spec.validation.holdout
         return cases * sum(trial.scoring for trial in members if trial.is_neural)
+
+    def _first_allowance(self, candidate: Candidate, waiting: int) -> float:
+        if self.problem.spec.model.learners is None:  # Nobody named it, so PyTorch is still to be imported.
+            if self.budget.left < self._needed_after() + _UNASKED_SECONDS:
+                return 0.0
+            LEARNERS[candidate.learner].warm_up()
+        return self._allowance(candidate, waiting)
 
     def _allowance(self, candidate: Candidate, waiting: int) -> float:
         """The seconds for each fit of a network that leave time for its other fits, and for the networks waiting.
@@ -148,9 +159,10 @@ class Tournament:
         rows = [affordable(self.problem, candidate, cases) for cases in [self.folds[0].train, *self.refits]]
         turns = np.ceil(len(self.folds) / CORES) + sum(0.8 * (each / rows[0]) ** 1.2 for each in rows[1:])
         spare = self.budget.left - self._needed_after()
-        share = float(0.8 * spare / turns / max(waiting, 1))
+        # The rest is for what a fit cannot cut short: scaling, SHAP values, and scoring the fold.
+        share = float(0.7 * spare / turns / waiting)
         # Where time is too short for them all, a few that have learned something are better than many that have not.
-        return max(share, min(2 * _LEAST_ALLOWANCE, share * max(waiting, 1)))
+        return max(share, min(2 * _LEAST_ALLOWANCE, share * waiting))
 
     def _has_time_for(self, candidate: Candidate) -> bool:
         like = [t for t in self.finishers if t.candidate.learner == candidate.learner]
