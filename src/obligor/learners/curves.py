@@ -19,6 +19,10 @@ class Curves:
     missing: np.ndarray
 
     @classmethod
+    def of(cls, x: np.ndarray, *, shares_scale: bool) -> "Curves":
+        return cls.scaling(x) if shares_scale else cls.normalising(x)
+
+    @classmethod
     def normalising(cls, x: np.ndarray) -> "Curves":
         """Curves that make each column roughly standard normal, by its ranks, with missing values at the centre."""
         sample = np.sort(x[:: 1 + len(x) // 5000].T.astype(float), axis=1)
@@ -34,6 +38,14 @@ class Curves:
                 distinct, tie = np.unique(knots[at], return_inverse=True)
             heights[at] = (np.bincount(tie, _NORMAL_SCORES) / np.bincount(tie))[tie]
         return cls(knots, heights, np.zeros(x.shape[1]))
+
+    @classmethod
+    def scaling(cls, x: np.ndarray) -> "Curves":
+        """Straight lines that centre each column and divide all by one spread, so that weak columns stay small."""
+        sample = np.nan_to_num(x[:: 1 + len(x) // 5000].astype(float))
+        heights = np.tile(np.sinh(np.linspace(-3.5, 3.5, _KNOTS)), (x.shape[1], 1))  # Closest where most values are.
+        spread = np.sqrt(sample.var(axis=0).sum()) / 3 or 1.0
+        return cls(sample.mean(axis=0)[:, None] + spread * heights, heights, np.zeros(x.shape[1]))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if len(x) <= 4:  # One request: a call for each column would take longer than the sums.
