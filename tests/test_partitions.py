@@ -46,11 +46,18 @@ def tangled(folder):
     pl.concat([contracts, joint]).write_parquet(folder / "contracts.parquet")
     days = np.datetime64("2020-06-01") + rng.integers(0, 1200, 30_000)
     sales = {"shop": np.minimum(rng.integers(0, 90, 30_000), 39), "sold": days, "price": rng.random(30_000).round(3)}
-    pl.DataFrame(sales).with_columns(kind=pl.format("k{}", pl.col("shop") % 5 + (pl.col("price") > 0.8))).write_csv(folder / "sales.csv")
+    pl.DataFrame(sales).with_columns(kind=pl.format("k{}", pl.col("shop") % 5 + (pl.col("price") > 0.8))).write_csv(
+        folder / "sales.csv"
+    )
     towns = pl.DataFrame({"town": range(6), "county": list("aabbc") + [None], "size": rng.random(6)})  # noqa: RUF005
     news = pl.DataFrame({"county": rng.choice(list("abcd"), 900), "day": days[:900], "mood": rng.normal(size=900)})
     spec["tables"] |= {
-        "sales": {"source": "sales.csv", "key": "shop", "time": "sold", "features": [{"columns": "kind", "stats": "mode"}]},
+        "sales": {
+            "source": "sales.csv",
+            "key": "shop",
+            "time": "sold",
+            "features": [{"columns": "kind", "stats": "mode"}],
+        },
         "towns": {"source": towns, "key": "town"},
         "news": {"source": news, "parent": "towns", "key": "county", "time": "day"},
         "earlier": {"outcomes": True, "key": "shop"},
@@ -75,7 +82,9 @@ def test_types_from_a_sample_are_those_of_the_whole_table(tmp_path, monkeypatch)
     rng = np.random.default_rng(0)
     rows = pl.DataFrame({"id": rng.integers(0, 15_000, 40_000), "x": rng.integers(0, 5, 40_000)}).with_columns(
         rare=pl.when(pl.int_range(pl.len()) % 9001 == 9000).then(pl.lit("fraud")),
-        late=pl.when(pl.int_range(pl.len()) == 39_990).then(pl.lit("none given")).otherwise(pl.col("x").cast(pl.String)),
+        late=pl.when(pl.int_range(pl.len()) == 39_990)
+        .then(pl.lit("none given"))
+        .otherwise(pl.col("x").cast(pl.String)),
     )
     rows.write_csv(tmp_path / "rows.csv")
     rows.unique("id").write_csv(tmp_path / "once.csv")
@@ -105,7 +114,9 @@ def test_scores_and_reasons_are_those_of_a_run_in_memory(lender_model, lender_fo
     assert not list(own_scratch.iterdir())
     labelled = lender_folder / "applications.parquet"
     for job in (obligor.evaluate, obligor.monitor_model):
-        assert job(lender_model, labelled, memory=TINY).summary["headline"] == pytest.approx(job(lender_model, labelled).summary["headline"])
+        assert job(lender_model, labelled, memory=TINY).summary["headline"] == pytest.approx(
+            job(lender_model, labelled).summary["headline"]
+        )
     stale = pl.read_parquet(lender_folder / "transactions.parquet").filter(pl.col("booked").dt.year() < 2022)
     with pytest.raises(obligor.DataError, match="out of date"):
         lender_model.predict(cases, {"transactions": stale}, memory=TINY)
@@ -123,9 +134,13 @@ def test_batches_are_written_as_one_file(ending, tmp_path):
 
 def test_a_bad_value_is_named_by_its_row_in_the_file(lender_model, lender_folder, tmp_path):
     rows = pl.read_parquet(lender_folder / "transactions.parquet")
-    rows.with_columns(rows["booked"].cast(pl.String).scatter(at := rows.height - 7, "soon")).write_csv(tmp_path / "t.csv")
+    rows.with_columns(rows["booked"].cast(pl.String).scatter(at := rows.height - 7, "soon")).write_csv(
+        tmp_path / "t.csv"
+    )
     with pytest.raises(obligor.DataError, match=f"'booked', row {at + 1:,} of t.csv: 'soon'"):
-        lender_model.predict(lender_folder / "new_applications.parquet", {"transactions": tmp_path / "t.csv"}, memory=TINY)
+        lender_model.predict(
+            lender_folder / "new_applications.parquet", {"transactions": tmp_path / "t.csv"}, memory=TINY
+        )
 
 
 def test_a_second_fit_computes_nothing_again_and_a_change_is_never_served_stale(tmp_path, monkeypatch):

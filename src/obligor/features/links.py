@@ -27,9 +27,8 @@ def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _integers(left: pl.Series, right: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     if left.dtype == pl.String:
         known = pl.Enum(left.drop_nulls().unique())
-        left, right = (
-            side.cast(known, strict=False).to_physical().cast(pl.Int64).fill_null(-1) for side in (left, right)
-        )
+        left, right = (side.cast(known, strict=False).to_physical().cast(pl.Int64) for side in (left, right))
+        left, right = left.fill_null(-1), right.fill_null(-2)
     ours, theirs = ((side.fill_null(0) if side.has_nulls() else side).to_numpy() for side in (left, right))
     return ours, theirs
 

@@ -64,8 +64,13 @@ def is_banned(node: Node, spec: Spec) -> bool:
     return bool(patterns) and any(matches(part.name, patterns) for part in node.walk())
 
 
-def propose(engine: Engine, cases: np.ndarray | None = None, *, limit: int | None = None) -> Proposal:
-    """Propose features from what these cases can see. Declared features are never left out."""
+def propose(
+    engine: Engine, cases: np.ndarray | None = None, *, limit: int | None = None, held: int | None = None
+) -> Proposal:
+    """Propose features from what these cases can see. Declared features are never left out.
+
+    They are to fit in memory for `held` cases; by default, for all.
+    """
     database, spec = engine.database, engine.database.spec
     families = chosen_families(spec)
     sample = sample_cases(database, np.arange(database.cases.height) if cases is None else cases)
@@ -96,7 +101,7 @@ def propose(engine: Engine, cases: np.ndarray | None = None, *, limit: int | Non
         spec.features.ban, known | {part.name: part for n in known.values() for part in n.walk()}, "features.ban"
     )
 
-    room = int(spec.features.memory_gb * 2**30 / (4 * max(database.cases.height, 1)))
+    room = int(spec.features.memory_gb * 2**30 / (4 * max(held or database.cases.height, 1)))
     limit = min(spec.features.propose, room, limit or room)
     ranked = _ranked([each for each in offered if not is_banned(each[1], spec)])
     kept = {*list(ranked)[:limit], *forced}

@@ -38,12 +38,14 @@ class Branch:
         return next(iter(self.tables))
 
 
+def _links_of_parents(database: Database, table: str) -> pl.Series:
+    link = database.spec.tables[table]
+    return link_of([database.tables[link.parent].columns[key] for key in link.key])
+
+
 def links_of_cases(view: View, table: str) -> pl.Series:
-    link = view.spec.tables[table]
-    parents = view.tables[link.parent]
-    links = link_of([parents.columns[key] for key in link.key])
-    at = pl.Series(view.look_up(view.cases(), link.parent).positions)
-    return links.gather(at.set(at < 0, None))
+    at = pl.Series(view.look_up(view.cases(), view.spec.tables[table].parent).positions)
+    return _links_of_parents(view.database, table).gather(at.set(at < 0, None))
 
 
 def _rows_seen(table: str, view: View) -> np.ndarray:
@@ -94,7 +96,9 @@ class SplitEngine(Engine):
         spec, schema, workers = self.database.spec, self.database.schema, self.site.workers
         size, groups, inputs = batch_size(program) * (1 + self.site.partition_bytes // 2**29), [], []
         for branch in self.branches:
-            nodes: list[Node] = [node for job in program.histories if job.table in branch.tables for _, node in job.outputs]
+            nodes: list[Node] = [
+                node for job in program.histories if job.table in branch.tables for _, node in job.outputs
+            ]
             if nodes:
                 opener, blocks = self._partitions(branch, needed_columns(nodes, spec, schema), cases)
                 task = partial(tasks.aggregates, opener, nodes, size, self.site.partition_bytes // 8)
@@ -139,10 +143,10 @@ class SplitEngine(Engine):
         return pilots[-1]
 
     def _rows_of(self, branch: Branch, cases: np.ndarray) -> Database:
-        workers, links = self.site.workers, self._links_to(branch)
-        marked = links.to_frame().with_columns(wanted=pl.repeat(False, len(links), eager=True).scatter(cases, True))
+        workers, links = self.site.workers, _links_of_parents(self.database, branch.root)
+        marked = links.to_frame().with_columns(wanted=links.is_in(self._links_to(branch).gather(cases).implode()))
         parts = partition_of(links, branch.count)
-        identity = fingerprint(links.fill_null(0).to_numpy(), cases)
+        identity = fingerprint(marked.hash_rows().to_numpy())
         given = workers.given(lambda part: marked.filter(parts == part), branch.count, identity)
         parents = {name: self.database.spec.tables[name].parent for name in branch.tables}
         task = partial(tasks.pilot_rows, branch.tables, parents)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from obligor.execution.budget import Deadline
 from obligor.execution.progress import step
 from obligor.execution.threads import CORES, share_cores
 from obligor.learners import LEARNERS
@@ -56,16 +57,15 @@ class Refit:
         self._students: dict[int, Trained] = {}
         self.is_whole = True
 
-    def _is_late(self) -> bool:
-        return self.tournament.budget.left < self.tournament.reserve - 0.05 * self.tournament.budget.seconds
+    @property
+    def _is_late(self) -> Deadline:
+        return Deadline(self.tournament.budget, self.tournament.reserve - 0.05 * self.tournament.budget.seconds)
 
     def run(self, copies: int | None) -> None:
         """Without a number of `copies`, time that is left goes to more seeds."""
         tournament, budget = self.tournament, self.tournament.budget
         step("Refitting the chosen members")
-        self.prepared = share_cores(
-            lambda cases, threads: prepare(tournament.problem, cases, threads, self._is_late), tournament.refits
-        )
+        self.prepared = prepare(tournament.problem, tournament.refits, self._is_late)
         members, last = [trial for trial, _ in tournament.chosen(self.weights)], len(self.prepared) - 1
         self._fits, self.copies = self._round([(at, trial) for at in range(last + 1) for trial in members]), 1
         self.is_whole = len(self._fits) == len(members) * len(self.prepared)
@@ -105,7 +105,12 @@ class Refit:
     def training_log_odds(self) -> np.ndarray:
         """The last blend's scores for a sample of its own cases, none encoded with its own label."""
         last = len(self.prepared) - 1
-        values = self.prepared[last].values[:, :: 1 + len(self.prepared[last].train) // _SAMPLE]
+        prepared, every = self.prepared[last], 1 + len(self.prepared[last].train) // _SAMPLE
+        values = prepared.values[:, ::every]
+        if prepared.odds != 1:  # Undo the thinning of the commoner class.
+            y = self.tournament.problem.y[prepared.train[::every]]
+            chance = np.where(y, 1 / prepared.odds, 1)
+            values = values[:, np.random.default_rng(0).choice(len(y), _SAMPLE, p=chance / chance.sum())]
         if self.tournament.student:
             return self._student(last).log_odds(values)
         total = np.full(values.shape[1], self.weights.intercept)

@@ -3,10 +3,14 @@
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 
+from obligor.execution.site import Site
+from obligor.execution.workers import fingerprint
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Fitted, Task
 from obligor.learners.shap import ShapView, fit_on_shap
@@ -16,6 +20,8 @@ from obligor.search.preparation import Prepared
 from obligor.search.problem import Problem, thin
 
 _NETWORK_CHECKS = 10_000  # Validation cases enough to stop a network, which scores them all at every check.
+
+Fit = tuple[ShapView | None, Fitted, float]  # The last is the seconds that it took.
 
 
 @dataclass
@@ -107,7 +113,7 @@ def train(
         recent = at[cutoff >= np.quantile(cutoff, 1 - candidate.recent, method="lower")]
         at = recent if problem.people.has_both(prepared.train[recent], 2) else at
     kept, odds = thin(problem.y[prepared.train[at]], problem.most_rows, seed)
-    at = at[kept]
+    at, odds = at[kept], odds * prepared.odds
     y, weight = problem.y[prepared.train[at]], prepared.weight[at]
     if candidate.strata:
         weight = weight * _stratified_draws(y, prepared.values[prepared.ranked[0], at], seed)
@@ -132,9 +138,27 @@ def train(
         if learner.can_pretrain and prepared.unlabelled is not None:
             task.unlabelled = prepared.unlabelled[rows].T
     is_on_shap = learner.on_shap or candidate.learner in rules.shap
+    gathering = time.perf_counter() - started
+    shap, fitted, seconds = _once(problem.site, candidate.learner, task, is_on_shap)
+    return Trained(candidate, fitted, rows, -float(np.log(odds * bad_weight)), len(at), gathering + seconds, shap)
+
+
+def _fitted(name: str, task: Task, is_on_shap: bool) -> Fit:
+    started, learner = time.perf_counter(), LEARNERS[name]
     shap, fitted = fit_on_shap(learner, task) if is_on_shap else (None, learner.fit(task))
-    offset = -float(np.log(odds * bad_weight))
-    return Trained(candidate, fitted, rows, offset, len(at), time.perf_counter() - started, shap)
+    return shap, fitted, time.perf_counter() - started
+
+
+def _once(site: Site, name: str, task: Task, is_on_shap: bool) -> Fit:
+    """In a large job, a fit runs on a worker, and is kept under a hash of all that it read."""
+    if not site.is_in_use:
+        return _fitted(name, task, is_on_shap)
+    identity = fingerprint(name, is_on_shap, replace(task, is_late=bool))
+    if (fit := site.scratch.recall(identity)) is None:
+        fit = site.workers.call(partial(_fitted, name, task, is_on_shap))
+        if not task.is_late():
+            site.scratch.keep(identity, fit)
+    return cast(Fit, fit)
 
 
 def constraints(problem: Problem, prepared: Prepared, rows: np.ndarray) -> np.ndarray | None:

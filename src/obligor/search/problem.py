@@ -3,10 +3,14 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
+from obligor.encoders.base import Lesson
 from obligor.encoders.declared import Planned
+from obligor.execution.progress import step
+from obligor.execution.site import Site
 from obligor.features.engine import Engine, Matrix
 from obligor.features.plan import Node, unique
 from obligor.features.profile import HistoryProfile
@@ -14,32 +18,44 @@ from obligor.spec import Spec
 from obligor.validation.folds import Population
 from obligor.validation.metrics import METRICS, Metric, Outcomes
 
+_INNER_FOLDS = 5
+_WORTH_TELLING = 50
+
 
 class Store:
-    """Each feature's values for every case. None depends on the target, so all folds can share them."""
+    """Features' values for every case, or for these `cases`. None depends on the target, so all folds share them."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, cases: np.ndarray | None = None) -> None:
+        self.engine, self.cases = engine, cases
         self.nodes: dict[str, Node] = {}
         self._values: dict[str, np.ndarray] = {}
         self._levels: dict[str, list[str]] = {}
         self._lock = threading.Lock()
 
-    def add(self, nodes: Sequence[Node]) -> None:
+    def declare(self, nodes: Sequence[Node]) -> None:
+        """Make these known by name, without computing them."""
         with self._lock:
-            if new := [node for node in unique(nodes) if node.name not in self.nodes]:
-                matrix = self.engine.compute(new, known=self._values)
+            self.nodes = {node.name: node for node in nodes} | self.nodes
+
+    def add(self, nodes: Sequence[Node]) -> None:
+        self.declare(nodes)
+        with self._lock:
+            if new := [node for node in unique(nodes) if node.name not in self._values]:
+                if len(new) > _WORTH_TELLING:
+                    count = self.engine.database.cases.height if self.cases is None else len(self.cases)
+                    step(f"Computing {len(new):,} features for {count:,} cases")
+                matrix = self.engine.compute(new, self.cases, known=self._values)
                 self._values = self._values | dict(zip(matrix.row_of, matrix.values, strict=True))
                 self._levels = self._levels | matrix.levels
-                self.nodes = self.nodes | {node.name: node for node in new}
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._values[name]
 
     def matrix(self, names: Sequence[str], cases: np.ndarray) -> Matrix:
         values = np.empty((len(names), len(cases)), np.float32)
+        at = cases if self.cases is None else np.searchsorted(self.cases, cases)
         for row, name in zip(values, names, strict=True):
-            self._values[name].take(cases, out=row, mode="clip")
+            self._values[name].take(at, out=row, mode="clip")
         return Matrix([self.nodes[name] for name in names], values, self._levels)
 
 
@@ -47,6 +63,9 @@ class Store:
 class Problem:
     spec: Spec
     store: Store
+    screening: Store
+    """Holds every candidate: for all cases where they fit, and otherwise for a sample."""
+    site: Site
     people: Population
     outcomes: Outcomes
     fit_weight: np.ndarray
@@ -57,6 +76,8 @@ class Problem:
     seed: int
     most_rows: int
     """How many training cases one fit can afford."""
+    most_held: int
+    """How many one fold can hold in memory."""
     most_features: int
     steps: list[str]
     histories: list[HistoryProfile] = field(default_factory=list)
@@ -70,6 +91,14 @@ class Problem:
     @property
     def y(self) -> np.ndarray:
         return self.outcomes.y
+
+    @cached_property
+    def _part(self) -> np.ndarray:
+        return np.random.default_rng(self.seed).integers(_INNER_FOLDS, size=len(self.y))[self.people.together]
+
+    def lesson(self, store: Store, names: list[str], cases: np.ndarray) -> Lesson:
+        times = (None if each is None else each[cases] for each in (self.people.cutoff, self.people.matures))
+        return Lesson(store.matrix(names, cases), self.y[cases], self._part[cases], self.seed, *times)
 
     @property
     def metric(self) -> Metric:

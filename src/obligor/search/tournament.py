@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from obligor.execution.budget import Budget
+from obligor.execution.budget import Budget, Deadline
 from obligor.execution.progress import notice, step
 from obligor.execution.threads import CORES, share_cores
 from obligor.learners import LEARNERS
@@ -60,16 +60,15 @@ class Tournament:
 
     def prepare(self) -> None:
         step(f"Selecting features in {len(self.folds)} folds")
-
-        def one(fold: Fold, threads: int) -> tuple[Prepared, np.ndarray, float]:
-            started = time.perf_counter()
-            prepared = prepare(self.problem, fold.train, threads, lambda: self.budget.left < self.reserve)
-            return prepared, prepared.encode(self.problem, fold.valid), time.perf_counter() - started
-
-        results = share_cores(one, self.folds)
-        self.prepared, self._valid = [each[0] for each in results], [each[1] for each in results]
-        rows = [min(len(cases), 2 * self.problem.most_rows) for cases in [self.folds[0].train, *self.refits]]
-        self.preparing = results[0][2] * max(rows[1:], default=0) / rows[0]
+        trains = [fold.train for fold in self.folds]
+        self.prepared = prepare(self.problem, trains, Deadline(self.budget, self.reserve))
+        started = time.perf_counter()
+        self._valid = share_cores(
+            lambda at, _: self.prepared[at].encode(self.problem, self.folds[at].valid), range(len(trains))
+        )
+        seconds = self.prepared[0].seconds + (time.perf_counter() - started) / 2
+        rows = [min(len(cases), 2 * self.problem.most_rows) for cases in [trains[0], *self.refits]]
+        self.preparing = seconds * max(rows[1:], default=0) / rows[0]
 
     def run(self, portfolio: list[Candidate], work: int | None) -> None:
         """Stop after `work` candidates if that is given, and otherwise when the next would not fit the budget."""
@@ -175,20 +174,13 @@ class Tournament:
 
     def _try(self, candidate: Candidate, allowance: float) -> Trial | None:
         """None if time ran out. Only the first candidate is kept even then, as there must be a model."""
-        trial, needed = Trial(candidate), self._needed_after()
-
-        def is_late() -> bool:
-            return self.budget.left < needed
+        trial, is_late = Trial(candidate), Deadline(self.budget, self._needed_after())
 
         def one(at: int, threads: int) -> tuple[Trained, np.ndarray]:
             valid = self.folds[at].valid, self._valid[at]
-            deadline = time.perf_counter() + allowance
-
-            def must_stop() -> bool:
-                return is_late() or time.perf_counter() > deadline
-
+            must_stop = replace(is_late, until=time.perf_counter() + allowance)
             fit = train(self.problem, self.prepared[at], candidate, threads=threads, is_late=must_stop, valid=valid)
-            if time.perf_counter() > deadline:
+            if time.perf_counter() > must_stop.until:
                 self.was_hurried = True
             started, scores = time.perf_counter(), fit.log_odds(valid[1])
             trial.scoring = (time.perf_counter() - started) / max(len(scores), 1000)

@@ -52,7 +52,7 @@ class Features(Strict):
     propose: int = Field(1500, ge=1)
     """The most features to propose."""
     memory_gb: float = Field(2.0, gt=0)
-    """The most memory for the proposed matrix."""
+    """The most memory for the proposed matrix. A fit on more cases than it holds screens on a sample."""
     force: Names = []
     """Features that selection must keep. `*` matches any text."""
     ban: Names = []

@@ -13,6 +13,7 @@ from obligor.audit.findings import Audit
 from obligor.cases.entities import entity_columns
 from obligor.encoders.sequences import LatestRows
 from obligor.execution.progress import step
+from obligor.execution.site import GB
 from obligor.execution.threads import CORES
 from obligor.learners import LEARNERS
 from obligor.model.folder import Contents, Manifest
@@ -157,6 +158,12 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
         notes.append("After it was measured, the shipped model's calibration was corrected on the hold-out.")
     kind = "out-of-time hold-out" if parts.is_out_of_time else "hold-out"
     libraries = [*_LIBRARIES, *["torch"] * any(trial.is_neural for trial in outcome.tournament.trials)]
+    # Only then can the memory limit have shaped the model.
+    is_large = len(sample.y) * (len(problem.candidates) + 25) > 20_000_000 or problem.most_held < len(sample.y)
+    if (pool := problem.screening.cases) is not None:
+        notes.append(f"To stay within memory, features were screened on {len(pool):,} of the cases.")
+    if problem.most_held < len(sample.y):
+        notes.append(f"To stay within memory, no member learned from more than {problem.most_held:,} cases.")
     was_refitted = outcome.refitted is not None
     return {
         "sample": f"the {kind}" if len(parts.holdout) else "the folds",
@@ -173,6 +180,7 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
         "notes": notes,
         "repeat": {
             "options": f"--seed {problem.seed} --budget {outcome.planned_seconds:g}s --work {outcome.work}"
+            + (f" --memory {problem.site.memory / GB:g}GB" if is_large else "")
             + (f" --learners {','.join(problem.spec.model.learners)}" if problem.spec.model.learners else ""),
             "is_exact": not outcome.is_cut_short and not outcome.tournament.was_hurried,
             "cores": CORES,

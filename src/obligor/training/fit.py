@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from obligor.cases.sample import load_sample
 from obligor.errors import SpecError
 from obligor.execution.budget import Budget
 from obligor.execution.progress import notice, step
+from obligor.execution.site import Site, SiteOptions
 from obligor.features.kernels import compiling
 from obligor.features.statistics import load_everything
 from obligor.model.folder import check_destination
@@ -20,7 +21,7 @@ from obligor.model.scorer import Model
 from obligor.search.assembly import Refit, from_folds
 from obligor.search.portfolio import Shape, portfolio
 from obligor.search.tournament import Tournament
-from obligor.spec import SpecLike
+from obligor.spec import Spec, SpecLike
 from obligor.spec.duration import parse_seconds
 from obligor.spec.modelling import Modelling
 from obligor.training.evaluation import ModelLike, as_model, reported_columns
@@ -28,7 +29,7 @@ from obligor.training.finishing import finish
 from obligor.training.networks import unlabelled_cases
 from obligor.training.outcome import Outcome, Work
 from obligor.training.setup import check_choices, make_problem, make_split, population, spec_for
-from obligor.training.sizing import Sizing, default_budget, least_budget
+from obligor.training.sizing import Sizing, default_budget, least_budget, spare_memory
 from obligor.validation.folds import Split
 
 
@@ -46,6 +47,7 @@ def fit(
     work: int | str | None = None,
     start_from: ModelLike | None = None,
     started: float | None = None,
+    **site: Unpack[SiteOptions],
 ) -> Model:
     """Fit a model from a spec, and save it to the folder `out` if that is given.
 
@@ -69,17 +71,33 @@ def fit(
     if out is not None:
         check_destination(out)
     earlier = None if start_from is None else as_model(start_from)
-    started += _compile()
+    with Site(**site) as place:
+        model = _fit(checked, place, started + _compile(), seconds, asked, seed, earlier)
+    if out is not None:
+        model.save(out)
+    return model
 
+
+def _fit(
+    checked: Spec,
+    site: Site,
+    started: float,
+    seconds: float | None,
+    asked: Work | None,
+    seed: int,
+    earlier: Model | None,
+) -> Model:
     step("Reading the tables")
-    sample = load_sample(checked, seed)
+    sample = load_sample(checked, seed, site)
     spent = perf_counter() - started
     least = least_budget(spent, sample.database)
     if seconds is not None and seconds < least and not asked:
         raise SpecError(f"a budget of {seconds:g}s is too short for this data; give at least --budget {least:g}s")
     planned = seconds or default_budget(sample.database)
-    clock = Budget(seconds or max(planned, 2 * least), started, is_binding=asked is None)
-    sizing = Sizing(planned, len(sample.y), int(min(sample.y.sum(), (1 - sample.y).sum())))
+    clock = Budget(seconds or max(planned, (4 if site.is_in_use else 2) * least), started, is_binding=asked is None)
+    sizing = Sizing(
+        planned, len(sample.y), int(min(sample.y.sum(), (1 - sample.y).sum())), spare_memory(site, sample.database)
+    )
 
     people = population(sample)
     parts = make_split(sample, people, sizing, seed)
@@ -87,7 +105,7 @@ def fit(
     step("Auditing")
     findings = audit(sample)
     findings.raise_if_stopped()
-    problem, proposal = make_problem(sample, people, parts, sizing, seed, earlier)
+    problem, proposal = make_problem(sample, people, parts, sizing, seed, earlier, site)
     problem.unlabelled = unlabelled_cases(checked, sample)
 
     tournament = Tournament(problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model), sizing.reserve)
@@ -105,10 +123,7 @@ def fit(
     done = Work(len(tournament.trials))
     outcome = Outcome(sample, parts, proposal, tournament, weights, from_folds(tournament, weights), done, planned)
     outcome = _refit(outcome, checked.model.refit, asked.copies if asked else None if seconds else 1)
-    model = finish(outcome, findings)
-    if out is not None:
-        model.save(out)
-    return model
+    return finish(outcome, findings)
 
 
 def _compile() -> float:

@@ -19,19 +19,20 @@ from obligor.encoders.groups import WithinGroup
 from obligor.encoders.proposed import unasked_encoders
 from obligor.errors import DataError, SpecError, did_you_mean, needs_extra
 from obligor.execution.progress import step
+from obligor.execution.site import Site
 from obligor.features.clock import length
 from obligor.features.declared import find_features
 from obligor.features.plan import Node
 from obligor.features.proposal import Proposal, chosen_families, propose
 from obligor.learners import LEARNERS
 from obligor.model.scorer import Model
-from obligor.search.problem import Problem, Store
+from obligor.search.problem import Problem, Store, thin
 from obligor.search.selection import DEFAULT_STEPS, STEPS
 from obligor.spec import Spec, load_spec
 from obligor.spec.loading import open_questions
 from obligor.tables.table import micros
 from obligor.training.networks import network_problems
-from obligor.training.sizing import Sizing
+from obligor.training.sizing import FEWEST_SCREENED, Sizing
 from obligor.validation.folds import Population, Split, periods, split
 from obligor.validation.metrics import METRICS, Outcomes
 
@@ -115,11 +116,13 @@ def outcomes_of(sample: Sample, bads: int) -> Outcomes:
 
 
 def make_problem(
-    sample: Sample, people: Population, parts: Split, sizing: Sizing, seed: int, earlier: Model | None
+    sample: Sample, people: Population, parts: Split, sizing: Sizing, seed: int, earlier: Model | None, site: Site
 ) -> tuple[Problem, Proposal]:
     spec, store = sample.database.spec, Store(sample.engine)
     step("Proposing features")
-    proposal = propose(sample.engine, parts.development, limit=sizing.proposed)
+    proposal = propose(
+        sample.engine, parts.development, limit=sizing.proposed, held=min(len(sample.y), 5 * FEWEST_SCREENED)
+    )
     nodes = proposal.nodes if earlier is None else _same_features(earlier, sample)
     known = proposal.known | {node.name: node for node in nodes}
     constrained = {
@@ -136,10 +139,13 @@ def make_problem(
     encoders = [
         each for each in declared_encoders(sample.database, proposal) if not any(n in constrained for n in each[1])
     ]
-    step(f"Computing {len(nodes):,} features for {len(sample.y):,} cases")
-    store.add([*nodes, *(node for _, inputs in encoders for node in inputs)])
+    pool = thin(sample.y, sizing.screened(len(nodes), spec.features.memory_gb), seed)[0]
+    screening = store if len(pool) == len(sample.y) else Store(sample.engine, pool)
+    store.declare(nodes)
+    screening.add(nodes)
     for at, (encoder, inputs) in enumerate(encoders):
         if isinstance(encoder, WithinGroup) and encoder.from_peers:
+            store.add(inputs)
             encoders[at] = encoder.among(store.matrix(encoder.inputs, np.arange(len(sample.y)))), inputs
     fit_weight = np.ones(len(sample.y)) if spec.cases.weight is None else sample.weight
     if spec.model.half_life and people.cutoff is not None:
@@ -149,6 +155,8 @@ def make_problem(
     problem = Problem(
         spec=spec,
         store=store,
+        screening=screening,
+        site=site,
         people=people,
         outcomes=outcomes_of(sample, sizing.bads),
         fit_weight=fit_weight,
@@ -156,7 +164,8 @@ def make_problem(
         forced={node.name for node in (nodes if earlier else proposal.forced) if node.name in store.nodes},
         families=[] if earlier else chosen_families(spec),
         seed=seed,
-        most_rows=sizing.rows(len(nodes)),
+        most_rows=min(sizing.rows(len(nodes)), sizing.held(len(nodes))),
+        most_held=sizing.held(len(nodes)),
         most_features=sizing.kept,
         steps=DEFAULT_STEPS if spec.features.select is None else spec.features.select,
         histories=proposal.histories,

@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from obligor.execution.site import GB, Site
 from obligor.execution.threads import CORES
 from obligor.tables.database import Database
+
+FEWEST_SCREENED = 20_000
+_SCREENING, _SURVIVORS, _FOLDS = 0.2, 0.4, 0.4  # Shares of the memory.
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,8 @@ class Sizing:
     cases: int
     bads: int
     """Cases of the rarer class."""
+    memory: int
+    """The bytes that features and models may take."""
 
     @property
     def _effort(self) -> float:
@@ -25,9 +31,19 @@ class Sizing:
         """A feature costs time for every case, and few bads cannot tell many features apart."""
         return int(np.clip(min(1.6e6 * self._effort / self.cases, 300 + 3 * self.bads), 100, 5000))
 
+    def screened(self, features: int, most_gb: float) -> int:
+        """For how many cases all these candidates can be held."""
+        return max(int(min(most_gb * GB, _SCREENING * self.memory) / (4 * features)), FEWEST_SCREENED)
+
+    def held(self, features: int) -> int:
+        """How many cases each fold and refit can hold, beside the copies that building and fitting make."""
+        return int(_FOLDS * self.memory / (4 * (min(features, self.kept) + 25) * (self.folds + 6)))
+
     @property
     def kept(self) -> int:
-        return int(np.clip(min(60 + self.bads / 3, 25 * np.sqrt(self._effort)), 60, 600))
+        by_time = np.clip(min(60 + self.bads / 3, 25 * np.sqrt(self._effort)), 60, 600)
+        # The folds do not all keep the same features, and each holds those of its validation cases again.
+        return int(min(by_time, max(_SURVIVORS * self.memory / (4 * 3 * self.cases), 20)))
 
     def rows(self, features: int) -> int:
         """Beyond some 20 goods for each bad, more of them add little."""
@@ -52,9 +68,15 @@ class Sizing:
         return 1.2 + 0.02 * self.seconds + self.cases / 250_000
 
 
+def spare_memory(site: Site, database: Database) -> int:
+    """What the limit leaves beside the tables and the engine's work, in whole steps so that a run can repeat."""
+    tables = sum(table.height * (10 * len(table.columns) + 40) for table in database.tables.values())
+    return max((site.memory - tables - 2 * GB) // (GB // 2) * (GB // 2), GB)
+
+
 def default_budget(database: Database) -> float:
     """About ten seconds for a thousand cases, two minutes for a hundred thousand, and at most an hour."""
-    cells = sum(table.height * len(table.columns) for table in database.tables.values())
+    cells = sum(table.whole_height * len(table.columns) for table in database.tables.values())
     return float(np.clip(round(0.35 * np.sqrt(database.cases.height) + cells / 2e6), 8, 3600))
 
 

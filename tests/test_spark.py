@@ -1,0 +1,74 @@
+"""A real cluster on loopback, with two executor processes."""
+
+import os
+import shutil
+import threading
+import time
+
+import polars as pl
+import psutil
+import pytest
+from test_partitions import LENDER, own_scratch, same  # noqa: F401
+
+import obligor
+from obligor.execution.spark import start_session
+
+MEMORY = "20MB"  # A few partitions for each table.
+
+
+@pytest.fixture(scope="module")
+def spark():
+    if not shutil.which("java"):
+        assert not os.environ.get("CI"), "CI must install Java"
+        pytest.skip("needs Java")
+    session = start_session("local-cluster[2,1,1024]")
+    yield session
+    session.stop()
+
+
+def executors():
+    running = [child for child in psutil.Process().children(recursive=True) if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in running if child.name() == "java" and "ExecutorBackend" in " ".join(child.cmdline())]
+
+
+def spec_with(applications, contracts, payments):
+    cases = {"source": applications, "id": "application_id", "target": "defaulted", "time": "applied"}
+    tables = {
+        "contracts": {"source": contracts, "key": "customer_id", "time": "opened"},
+        "payments": {"source": payments, "parent": "contracts", "key": "contract_id", "time": "month"},
+    }
+    return {"cases": cases, "tables": tables}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    LENDER.write(folder := tmp_path_factory.mktemp("spark"))
+    return [str(folder / f"{name}.parquet") for name in ("applications", "contracts", "payments")]
+
+
+def test_a_fit_survives_a_killed_executor_and_scores_as_in_memory(spark, files):
+    tracker, killed = spark.sparkContext.statusTracker(), []
+
+    def kill_one_at_work():
+        while not killed:
+            stages = [tracker.getStageInfo(stage) for stage in tracker.getActiveStageIds()]
+            if any(stage and stage.stageId > 8 and stage.numActiveTasks > 1 for stage in stages):
+                killed.append(len(running := executors()))
+                running[0].kill()
+            time.sleep(0.02)
+
+    threading.Thread(target=kill_one_at_work, daemon=True).start()
+    spec = spec_with(*files)
+    spread, whole = obligor.fit(spec, work=1, spark=spark, memory=MEMORY), obligor.fit(spec, work=1)
+    killed.append(None)
+    assert killed[0] == 2
+    same(spread.training_cases, whole.training_cases)
+    same(spread.predict(files[0], reasons=True, spark=spark), whole.predict(files[0], reasons=True))
+    broken = LENDER.payments.with_columns(month=pl.lit("soon"))
+    with pytest.raises(obligor.DataError, match=r"^table 'payments', column 'month', row 1.*'soon' is not a date"):
+        spread.predict(files[0], {"payments": broken}, spark=spark)
+
+
+def test_spark_frames_give_the_features_that_their_files_give(spark, files):
+    frames = [spark.read.parquet(path).repartition(2) for path in files[1:]]
+    same(obligor.build_features(spec_with(spark.read.parquet(files[0]), *frames)), obligor.build_features(spec_with(*files)))
