@@ -16,6 +16,7 @@ import numpy as np
 
 from obligor.cases.sample import load_sample
 from obligor.execution.budget import Budget
+from obligor.execution.site import GB, Site
 from obligor.execution.threads import CORES
 from obligor.learners import LEARNERS
 from obligor.search.assembly import from_folds
@@ -37,9 +38,9 @@ def contest(task, networks):
     """The tournament after the usual candidates and the networks have had their turn, and the hold-out."""
     spec = load_spec(task / "spec.toml")
     sample = load_sample(spec.model_copy(update={"model": spec.model.model_copy(update={"learners": networks})}))
-    sizing, people = Sizing(SECONDS, len(sample.y), int(sample.y.sum())), population(sample)
+    sizing, people = Sizing(SECONDS, len(sample.y), int(sample.y.sum()), 8 * GB), population(sample)
     parts = make_split(sample, people, sizing, 0)
-    problem, _ = make_problem(sample, people, parts, sizing, 0, None)
+    problem, _ = make_problem(sample, people, parts, sizing, 0, None, Site())
     tournament = Tournament(problem, parts.folds, Budget(SECONDS, is_binding=False), [], 0.0)
     tournament.prepare()
     train = tournament.folds[0].train

@@ -71,4 +71,7 @@ def test_a_fit_survives_a_killed_executor_and_scores_as_in_memory(spark, files):
 
 def test_spark_frames_give_the_features_that_their_files_give(spark, files):
     frames = [spark.read.parquet(path).repartition(2) for path in files[1:]]
-    same(obligor.build_features(spec_with(spark.read.parquet(files[0]), *frames)), obligor.build_features(spec_with(*files)))
+    same(
+        obligor.build_features(spec_with(spark.read.parquet(files[0]), *frames)),
+        obligor.build_features(spec_with(*files)),
+    )

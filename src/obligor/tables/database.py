@@ -87,7 +87,7 @@ def learn_from(spec: Spec, names: Collection[str], read: Callable[[str], Raw]) -
         spelled = [column for columns in role.mentioned.values() for column in columns] + read_by_sql(spec, name)
         raws[name] = Raw(respell(raw.frame, [*spelled, *role.labelling]), raw.separator)
         problems += unknown_columns(spec, name, raws[name].frame.columns)
-    if problems:
+    if problems := list(dict.fromkeys(problems)):
         raise DataError(problems[0]) if len(problems) == 1 and len(raws) < len(names) else SpecError(*problems)
     tables = {name: _infer(spec, name, raw) for name, raw in raws.items()}
     schema = Schema(tables={name: table.schema for name, table in tables.items()}, zone=settle_zone(spec, tables))

@@ -106,7 +106,7 @@ def _fit(
     findings = audit(sample)
     findings.raise_if_stopped()
     problem, proposal = make_problem(sample, people, parts, sizing, seed, earlier, site)
-    problem.unlabelled = unlabelled_cases(checked, sample)
+    problem.unlabelled = unlabelled_cases(checked, sample, site)
 
     tournament = Tournament(problem, parts.folds, clock, _refits(parts, len(sample.y), checked.model), sizing.reserve)
     tournament.prepare()
