@@ -63,7 +63,9 @@ def duckdb(root, options):
                     SELECT case_id, decided FROM '{folder}/cases.parquet'
                     WHERE case_id >= {count * part // 10} AND case_id < {count * (part + 1) // 10}
                 ),
-                k AS MATERIALIZED (SELECT * FROM c JOIN '{folder}/contracts_*.parquet' USING (case_id) WHERE opened < decided),
+                k AS MATERIALIZED (
+                    SELECT * FROM c JOIN '{folder}/contracts_*.parquet' USING (case_id) WHERE opened < decided
+                ),
                 a AS (SELECT case_id, {aggregates("contracts", "opened", CONTRACT_COLUMNS)} FROM k GROUP BY case_id),
                 b AS (
                     SELECT case_id, {aggregates("payments", "day", PAYMENT_COLUMNS)}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+import catboost
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -75,3 +76,12 @@ def test_keeps_a_constraint_against_the_data(name):
     model, raised = LEARNERS[name].fit(replace(TASK, monotone=np.array([0, 1, 0, 0, 0, 0]))), TEST.x.copy()
     raised[:, 1] += 0.5
     assert (model.predict(raised) >= model.predict(TEST.x) - 1e-9).all()
+
+
+def test_catboost_contributions_are_those_that_the_library_approximates():
+    x = np.random.default_rng(0).normal(size=(400, 6)).astype(np.float32)
+    y = (x[:, 0] * x[:, 1] + x[:, 4] > 0).astype(np.int8)
+    fitted = LEARNERS["catboost"].fit(Task(Data(x, y, np.ones(400)), size=30))
+    new = 2 * np.random.default_rng(1).normal(size=(300, 6)).astype(np.float32)
+    theirs = fitted.booster.get_feature_importance(catboost.Pool(new), type="ShapValues", shap_calc_type="Approximate")
+    np.testing.assert_allclose(fitted.contributions(new), theirs[:, :-1], atol=1e-9)

@@ -12,6 +12,8 @@ import polars as pl
 import pytest
 from conftest import COMMAND, run
 from fastapi.testclient import TestClient
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from selenium.webdriver.support.wait import WebDriverWait
 
 import obligor
@@ -143,6 +145,25 @@ def test_no_value_in_any_field_gives_a_server_error(client, data):
                 answer = client.post("/score", json=body)
                 assert answer.status_code == 422 or 0 <= answer.json()["probability"] <= 1, (name, row[name])
             row[name] = usual
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=12),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_any_part_of_a_request_can_be_anything(client, data, drawn):
+    body = holder = {"": request_for(data, data["new_applications"][0])}
+    key = ""
+    while isinstance(inner := holder[key], dict | list) and inner and drawn.draw(st.integers(0, 7)):
+        holder, key = inner, drawn.draw(st.sampled_from(list(inner) if isinstance(inner, dict) else range(len(inner))))
+    holder[key] = drawn.draw(JSON)
+    answer = client.post("/score", content=json.dumps(body[""]), headers={"content-type": "application/json"})
+    assert 0 <= answer.json()["probability"] <= 1 if answer.status_code == 200 else answer.status_code in (400, 422)
 
 
 def test_a_source_is_reloaded_and_refused_once_stale_or_broken(data, lender_folder, lender_model, tmp_path):

@@ -7,6 +7,7 @@ from obligor.features.profile import looks_like_id
 from obligor.tables.database import Database
 
 _LARGEST_SHARE = 0.02  # A value shared by more of the cases than this is a segment, not a customer.
+_FEWEST_UNITS = 30
 
 
 def codes_of(columns: list[pl.Series]) -> np.ndarray:
@@ -47,6 +48,18 @@ def entity_columns(database: Database) -> list[str]:
 def entities(database: Database) -> np.ndarray:
     columns = [database.cases.columns[name] for name in entity_columns(database)]
     return codes_of(columns) if columns else np.arange(database.cases.height)
+
+
+def sampling_units(database: Database) -> np.ndarray:
+    """What an interval resamples.
+
+    Where a case is a customer and a product, all of one customer's cases move together.
+    """
+    columns = [database.cases.columns[name] for name in entity_columns(database) or database.spec.cases.id]
+    parts = [column for column in columns if not column.dtype.is_temporal() and column.n_unique() >= _FEWEST_UNITS]
+    if database.spec.cases.entity or len(columns) < 2 or len(parts) < 2:
+        return entities(database)
+    return codes_of([min(parts, key=pl.Series.n_unique)])
 
 
 def duplicates(database: Database) -> np.ndarray:

@@ -57,7 +57,7 @@ compiling = _CompileWatch()
 event.register("numba:run_pass", compiling)
 
 
-def _kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile, or load from the cache, on first use rather than on import."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,7 +73,7 @@ def load_kernels() -> None:
         compiled()
 
 
-@_kernel(_INTS, _INTS, types.int64[::1], types.int64[::1])
+@kernel(_INTS, _INTS, types.int64[::1], types.int64[::1])
 def number_keys(keys: np.ndarray, probes: np.ndarray, key_groups: np.ndarray, probe_groups: np.ndarray) -> int:
     """Number the distinct `keys` by first appearance, and look up each probe (-1 if absent). Returns how many."""
     if len(keys) == 0:
@@ -110,7 +110,7 @@ def number_keys(keys: np.ndarray, probes: np.ndarray, key_groups: np.ndarray, pr
     return count
 
 
-@_kernel(_INTS, types.int64)
+@kernel(_INTS, types.int64)
 def coarsest_unit(ticks: np.ndarray, earliest: int) -> int:
     """A day or a second, if all ticks lie whole such units apart, and otherwise 1."""
     are_days = True
@@ -122,7 +122,7 @@ def coarsest_unit(ticks: np.ndarray, earliest: int) -> int:
     return DAY if are_days else _SECOND
 
 
-@_kernel(_INTS, _INTS, *[types.int64] * 4, types.int64[::1])
+@kernel(_INTS, _INTS, *[types.int64] * 4, types.int64[::1])
 def pack(
     groups: np.ndarray, ticks: np.ndarray, earliest: int, unit: int, tick_bits: int, row_bits: int, packed: np.ndarray
 ) -> None:
@@ -133,7 +133,7 @@ def pack(
         packed[row] = (groups[row] << tick_bits | tick) << row_bits | row
 
 
-@_kernel(_INTS, *[types.int64] * 4, *[types.int64[::1]] * 3)
+@kernel(_INTS, *[types.int64] * 4, *[types.int64[::1]] * 3)
 def unpack(
     packed: np.ndarray,
     earliest: int,
@@ -153,7 +153,7 @@ def unpack(
         starts[group] = max(starts[group], starts[group - 1])
 
 
-@_kernel(_FLOATS, _INTS, types.float64[::1])
+@kernel(_FLOATS, _INTS, types.float64[::1])
 def gather_finite(column: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
     """A column's values at some positions. An absent row (-1) and an infinity both read as missing."""
     for row in range(len(positions)):
@@ -161,13 +161,13 @@ def gather_finite(column: np.ndarray, positions: np.ndarray, out: np.ndarray) ->
         out[row] = value if abs(value) != np.inf else np.nan
 
 
-@_kernel(_INTS, types.int64, types.int64, types.int64[::1])
+@kernel(_INTS, types.int64, types.int64, types.int64[::1])
 def invert(positions: np.ndarray, first: int, last: int, places: np.ndarray) -> None:
     for place in range(first, last):
         places[positions[place]] = place
 
 
-@_kernel(*[_FLOATS] * WIDTH, _INTS, _BLOCK)
+@kernel(*[_FLOATS] * WIDTH, _INTS, _BLOCK)
 def scatter_finite(
     a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:
@@ -179,7 +179,7 @@ def scatter_finite(
             store(out, places[row], value + value * zero)  # Infinity times zero is NaN.
 
 
-@_kernel(_INTS, _INTS, _INTS, _INTS, types.int64[::1])
+@kernel(_INTS, _INTS, _INTS, _INTS, types.int64[::1])
 def first_at_or_after(
     times: np.ndarray, start: np.ndarray, end: np.ndarray, limit: np.ndarray, out: np.ndarray
 ) -> None:
@@ -211,7 +211,7 @@ def sort_span(values: Any, start: int, end: int) -> None:
         gap = (gap - 2) * 4 // 9 + 1 if gap > 1 else 0
 
 
-@_kernel(_BLOCK, _GRID)
+@kernel(_BLOCK, _GRID)
 def sort_ties(block: np.ndarray, runs: np.ndarray) -> None:
     """Order each run of simultaneous rows by value, so that no result depends on the order of the file."""
     columns = block[:, 0], block[:, 1], block[:, 2], block[:, 3]
@@ -220,7 +220,7 @@ def sort_ties(block: np.ndarray, runs: np.ndarray) -> None:
             sort_span(column, runs[0, run], runs[1, run])
 
 
-@_kernel(_COLUMN)
+@kernel(_COLUMN)
 def summary_tree(values: np.ndarray) -> np.ndarray:
     """A binary tree of (count, sum, squared deviations, min, max) over blocks of rows."""
     leaves = len(values) // BLOCK
@@ -242,7 +242,7 @@ def summary_tree(values: np.ndarray) -> np.ndarray:
     return tree
 
 
-@_kernel(_BLOCK, types.float64[:, :, ::1], _GRID, _GRID, _GRID, _GRID, types.int64, types.int64, _MATRIX)
+@kernel(_BLOCK, types.float64[:, :, ::1], _GRID, _GRID, _GRID, _GRID, types.int64, types.int64, _MATRIX)
 def reduce_moments(
     values: np.ndarray,
     trees: np.ndarray,
@@ -331,7 +331,7 @@ def _call(_context: Any, address: Any, values: Any, times: Any, count: Any, cuto
     return types.float64(*[types.int64] * 5), generate
 
 
-@_kernel(_COLUMN, _INTS, _INTS, _GRID, _GRID, _GRID, types.int64, types.int64, types.int64[:, ::1], _MATRIX)
+@kernel(_COLUMN, _INTS, _INTS, _GRID, _GRID, _GRID, types.int64, types.int64, types.int64[:, ::1], _MATRIX)
 def reduce_sequences(
     values: np.ndarray,
     times: np.ndarray,

@@ -17,7 +17,7 @@ from obligor.features.declared import (
 )
 from obligor.features.engine import Engine
 from obligor.features.families import FAMILIES
-from obligor.features.plan import Aggregate, Node, OverHistory, Pick
+from obligor.features.plan import Aggregate, Field, Node, OverHistory, Pick
 from obligor.features.profile import HistoryProfile, Profile, profile_history, sample_cases
 from obligor.features.program import depends_on_case
 from obligor.features.statistics import STATISTICS
@@ -104,6 +104,10 @@ def propose(
     room = int(spec.features.memory_gb * 2**30 / (4 * max(held or database.cases.height, 1)))
     limit = min(spec.features.propose, room, limit or room)
     ranked = _ranked([each for each in offered if not is_banned(each[1], spec)])
+    columns = [node for node in ranked if isinstance(node, Field)][:room]
+    if len(columns) > limit and "propose" not in spec.features.model_fields_set:
+        # Without the target, nothing says which of the cases' own columns could go. They cost no computing.
+        ranked, limit = {node: ranked[node] for node in columns} | ranked, min(len(columns) + limit // 2, room)
     kept = {*list(ranked)[:limit], *forced}
     family_of = {node: name for _, node, name in offered if node in kept and ranked.get(node, name) == name}
     family_of |= {

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from obligor.errors import ModelError, needs_extra
+from obligor.learners import paths  # noqa: F401  (So that its kernel is compiled with the others.)
 from obligor.learners.protocol import Fitted, Task
 
 _NEURAL_LIBRARIES = ("torch", "tabm", "rtdl_num_embeddings", "pytorch_tabnet")

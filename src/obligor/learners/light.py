@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import lightgbm
 import numpy as np
-from scipy import sparse
 
 from obligor.execution.folders import Attachment
 from obligor.execution.threads import CORES
+from obligor.learners.paths import Paths
 from obligor.learners.protocol import Data, Task
 from obligor.validation.metrics import logit
 
@@ -75,31 +75,27 @@ class LightBooster:
         return np.asarray(self.booster.predict(_whole(x), pred_contrib=True, num_threads=threads))[:, :-1]
 
     @cached_property
-    def _paths(self) -> tuple[np.ndarray, sparse.csr_array]:
-        """Where each tree's leaves start, and for each leaf what each feature's splits added on the way to it."""
-        starts, leaves, features, steps = [0], [], [], []
-        for tree in self.booster.dump_model()["tree_info"]:
-            waiting: list[tuple[dict[str, Any], list[int], list[float]]] = [(tree["tree_structure"], [], [])]
-            while waiting:
-                node, path, changes = waiting.pop()
-                if "split_feature" not in node:
-                    leaves += [starts[-1] + node.get("leaf_index", 0)] * len(path)
-                    features += path
-                    steps += changes
-                for child in (node[side] for side in ("left_child", "right_child") if side in node):
-                    change = child.get("leaf_value", child.get("internal_value")) - node["internal_value"]
-                    waiting.append((child, [*path, node["split_feature"]], [*changes, change]))
-            starts.append(starts[-1] + tree["num_leaves"])
-        shape = starts[-1], self.booster.num_feature()
-        return np.array(starts[:-1], np.int32), sparse.csr_array((steps, (leaves, features)), shape, dtype=float)
+    def _paths(self) -> Paths:
+        return Paths.of(list(map(_steps, self.text.split("\nTree=")[1:])), self.booster.num_feature())
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        starts, paths = self._paths
-        reached = (self._run(x, pred_leaf=True).reshape(len(x), -1) + starts).ravel()
-        edges = np.arange(len(x) + 1) * len(starts)
-        return np.asarray(
-            (sparse.csr_array((np.ones(len(reached)), reached, edges), (len(x), paths.shape[0])) @ paths).toarray()
-        )
+        return self._paths.contributions(self._run(x, pred_leaf=True).reshape(len(x), -1))
+
+
+def _steps(tree: str) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """Climb from all of a tree's leaves at once. In LightGBM's text, the child -1 is leaf 0."""
+    lines = dict(line.split("=", 1) for line in tree.partition("\n\n")[0].splitlines()[1:])
+    feature, left, right = (np.array(lines[key].split(), int) for key in ("split_feature", "left_child", "right_child"))
+    value = np.array([*lines["internal_value"].split(), *lines["leaf_value"].split()[::-1]], float)
+    parent, count = np.zeros(len(value), int), int(lines["num_leaves"])
+    parent[left] = parent[right] = np.arange(len(left))
+    leaf = np.arange(count if len(left) else 0)
+    node, found = ~leaf, [(leaf[:0], leaf[:0], value[:0])]
+    while len(node):
+        found.append((leaf, feature[parent[node]], value[node] - value[parent[node]]))
+        leaf, node = leaf[parent[node] > 0], parent[node][parent[node] > 0]
+    leaves, features, changes = map(np.concatenate, zip(*found, strict=True))
+    return count, leaves, features, changes
 
 
 class LightForest(LightBooster):

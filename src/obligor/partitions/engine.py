@@ -134,12 +134,13 @@ class SplitEngine(Engine):
         if (root := branch.root) not in self._seen:
             self._seen[root] = self.per_case(root, (), partial(_rows_seen, root))[0]
         cases = sample_cases(self.database, self.view.cases().positions) if cases is None else cases
-        covered = cases[: cases_within(self._seen[root][cases], SAMPLE_ROWS)]
+        # One more case, so that sampling stops where it would with all rows at hand.
+        covered = cases[: cases_within(self._seen[root][cases], SAMPLE_ROWS) + 1]
         pilots = self._pilots.setdefault(root, [])
         if found := next((each for each in pilots if np.isin(covered, each.database.covered).all()), None):  # type: ignore[arg-type]
             return found
-        # One more case, so that sampling stops where it would with all rows at hand.
-        pilots.append(Engine(self._rows_of(branch, cases[: len(covered) + 1])))
+        # Enough to spare that the next sample, which leaves out the hold-out, rarely needs a pass of its own.
+        pilots.append(Engine(self._rows_of(branch, cases[: len(covered) * 3 // 2])))
         return pilots[-1]
 
     def _rows_of(self, branch: Branch, cases: np.ndarray) -> Database:
@@ -148,8 +149,7 @@ class SplitEngine(Engine):
         parts = partition_of(links, branch.count)
         identity = fingerprint(marked.hash_rows().to_numpy())
         given = workers.given(lambda part: marked.filter(parts == part), branch.count, identity)
-        parents = {name: self.database.spec.tables[name].parent for name in branch.tables}
-        task = partial(tasks.pilot_rows, branch.tables, parents)
+        task = partial(tasks.pilot_rows, branch.tables, self._spec)
         found = workers.notes(workers.regroup(task, [given, *branch.blocks.values()], branch.count, "pilot"))
         rows = {name: typed(_once([each[name][0] for each in found]), self.database, name) for name in branch.tables}
         database = replace(with_tables(self.database, rows, branch.needed), covered=cases)
@@ -169,11 +169,12 @@ class SplitEngine(Engine):
         self, branch: Branch, needed: Mapping[str, Collection[str]], cases: np.ndarray
     ) -> tuple[tasks.Opener, list[Blocks]]:
         """The inputs of a task on each partition: its share of these cases, then its rows of each needed table."""
-        parts = partition_of(self._links_to(branch).gather(cases), branch.count).to_numpy()
+        links = self._links_to(branch).gather(cases)
+        parts, are_few = partition_of(links, branch.count).to_numpy(), len(cases) < self.database.cases.height / 2
 
         def share(part: int) -> tasks.Share:
             places = np.flatnonzero(parts == part)
-            return replace(self._share(cases[places], needed), places=places)
+            return replace(self._share(cases[places], needed), places=places, links=links[places] if are_few else None)
 
         resident = self._share(cases, needed).database.tables
         content = [

@@ -9,10 +9,12 @@ import polars as pl
 
 from obligor.execution.workers import NOTES, Keyed
 from obligor.features.engine import Engine, Matrix
+from obligor.features.links import match
 from obligor.features.plan import Node
 from obligor.features.program import Program
 from obligor.features.visibility import View
 from obligor.partitions.staging import LINK, Staged, link_to, typed
+from obligor.spec import Spec
 from obligor.tables.database import Database, source_columns, with_tables
 
 
@@ -23,6 +25,8 @@ class Share:
     database: Database
     places: np.ndarray
     """Where each stands among the cases that were asked for, in rising order."""
+    links: pl.Series | None = None
+    """Where these cases reach only a small part of their partition: their links."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,21 @@ class Opener:
     needed: Mapping[str, Collection[str]]
 
     def __call__(self, share: Share, blocks: Sequence[list[bytes]]) -> Engine:
-        database, rows = share.database, {}
+        database, rows, reached = share.database, {}, dict.fromkeys(list(self.tables)[:1], share.links)
         for (name, staged), own in zip(self.tables.items(), blocks, strict=True):
             columns = source_columns(database.spec, database.schema, name, self.needed[name])[0]
-            rows[name] = typed(staged.frame(own, columns), database, name)
+            if (links := reached.get(name)) is None:
+                frame = staged.frame(own, columns)
+            else:
+                children = database.spec.children(name)
+                frame = _linked(staged.frame(own, [*columns, LINK, *map(link_to, children)]), links)
+                reached |= {child: frame[link_to(child)] for child in children}
+            rows[name] = typed(frame, database, name)
         return Engine(with_tables(database, rows, self.needed))
+
+
+def _linked(rows: pl.DataFrame, links: pl.Series) -> pl.DataFrame:
+    return rows.filter(rows[LINK].is_in(links.implode()))
 
 
 def per_case(
@@ -93,15 +107,15 @@ def all_levels(each: Sequence[Mapping[str, list[str]]], nodes: Sequence[Node]) -
 
 
 def pilot_rows(
-    tables: Mapping[str, Staged], parents: Mapping[str, str], _: int, links: list[pl.DataFrame], *blocks: list[bytes]
+    tables: Mapping[str, Staged], spec: Spec, _: int, links: list[pl.DataFrame], *blocks: list[bytes]
 ) -> Keyed:
     """The rows under the `wanted` links; and how many rows of each table have a parent, and parents have a row."""
     above = dict.fromkeys(list(tables)[:1], (links[0][LINK], links[0].filter("wanted")[LINK]))
     found = {}
     for (name, staged), own in zip(tables.items(), blocks, strict=True):
         rows, (every, wanted) = staged.frame(own), above[name]
-        chosen = rows.filter(rows[LINK].is_in(wanted.implode()))
-        matched, served = rows[LINK].is_in(every.implode()).sum(), every.is_in(rows[LINK].unique().implode()).sum()
-        found[name] = chosen, (matched, served, len(every))
-        above |= {child: (rows[link_to(child)], chosen[link_to(child)]) for child in tables if parents[child] == name}
+        parents, below, count = match([every], [rows[LINK]], keep_zeros=False)
+        is_served = np.append(np.bincount(below[below >= 0], minlength=count) > 0, False)[parents]
+        found[name] = (chosen := _linked(rows, wanted)), ((below >= 0).sum(), is_served.sum(), len(every))
+        above |= {child: (rows[link_to(child)], chosen[link_to(child)]) for child in spec.children(name)}
     yield NOTES, found

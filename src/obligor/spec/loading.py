@@ -143,6 +143,8 @@ def _case_problems(spec: Spec) -> Iterator[str]:
             yield f"cases.id: with events, this must be the event table's key and the cutoff: {[*log.key, cases.time]}"
         for column in set(cases.events.mirror).difference(log.key):
             yield f"cases.events.mirror: {column!r} is not a key column; {did_you_mean(column, log.key)}"
+    if cases.target and cases.target in [cases.time, cases.weight, cases.group, *cases.id, *cases.entity]:
+        yield f"cases.target: {cases.target!r} also serves as the id, time, weight, group or entity; choose another"
     for name in {"probability", "points", "grade", "decision"}.intersection(cases.id):
         yield f"cases.id: scores have a column {name!r} of their own; rename this one"
     if cases.timezone and cases.timezone not in zoneinfo.available_timezones():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from obligor.errors import did_you_mean
 from obligor.spec import CASES, Cases, Spec, Table
-from obligor.spec.blocks import EVERY_COLUMN, LookedUp, YearMonth
+from obligor.spec.blocks import LookedUp, YearMonth
 from obligor.spec.loading import place
 from obligor.tables.expressions import CUTOFF, inputs
 from obligor.tables.typing import matches
@@ -75,9 +75,11 @@ def unknown_columns(spec: Spec, name: str, present: Collection[str]) -> Iterator
         if new in known:
             yield f"{place(name)} derive.{new}: the table already has this column; choose another name"
         known.append(new)
-    for key, patterns in roles(spec, name).mentioned.items():
+    role = roles(spec, name)
+    exact = {*role.structure, *role.keys, *_given(spec.cases.target, spec.cases.weight)}
+    for key, patterns in role.mentioned.items():
         for pattern in patterns:
-            if pattern != EVERY_COLUMN and pattern not in known and not any(matches(c, [pattern]) for c in known):
+            if pattern not in known and (pattern in exact or not any(matches(column, [pattern]) for column in known)):
                 yield f"{place(name)} {key}: no column {pattern!r}; {did_you_mean(pattern, known)}"
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from obligor.errors import DataError
+from obligor.errors import DataError, SpecError
 from obligor.spec import DAY, Block
 from obligor.tables.dates import parse_dates, share_dated
 from obligor.tables.frames import Raw, fold
@@ -111,9 +111,9 @@ class Typist:
             return text if fill is None else text.fill_null(label(fill))
         if order := setting_for(name, self.block.ordered):
             text = labels(as_text(column), self.missing(name))
-            ranks = text.replace_strict(
-                list(map(label, order)), range(len(order)), default=None, return_dtype=pl.Float64
-            )
+            if len(places := {label(value): at for at, value in enumerate(order)}) < len(order):
+                raise SpecError(f"{self.where(name)}: `ordered` lists a value twice; give each one place")
+            ranks = text.replace_strict(places, default=None, return_dtype=pl.Float64)
             refuse_unread(text, ranks, self.where(name), "in the declared order", "add it to `ordered` or `missing`")
             return ranks
         if column.dtype == pl.Duration:

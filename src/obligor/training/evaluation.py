@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from obligor.cases.entities import entities
+from obligor.cases.entities import sampling_units
 from obligor.cases.sample import load_sample, usable_cases, weighed_labels
 from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.execution.site import Site, SiteOptions
@@ -67,7 +67,9 @@ def scored_cases(
     def columns(key: str) -> dict[str, pl.Series]:
         return {name: engine.reader.column(name, engine.view.look_up(rows, table)) for table, name in reported[key]}
 
-    return Scored(y, log_odds, weight, entities(database)[cases], period, columns("segments"), columns("protected"))
+    return Scored(
+        y, log_odds, weight, sampling_units(database)[cases], period, columns("segments"), columns("protected")
+    )
 
 
 def assess(scored: Scored, threshold: float, grades: list[float]) -> dict[str, pl.DataFrame]:
