@@ -17,6 +17,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# Test processes share the cores, where OpenMP's waiting threads would otherwise spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 COMMAND = str(Path(sys.executable).with_name("obligor"))
 
 

@@ -1,5 +1,5 @@
 import gzip
-from datetime import date
+from datetime import date, datetime
 
 import pandas as pd
 import polars as pl
@@ -73,6 +73,15 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_file_reads_the_same_however_it_is_saved(tmp_path, spelling):
     assert_frame_equal(read(saved(tmp_path, SPELLINGS[spelling])), EXPECTED)
+
+
+@pytest.mark.parametrize("ends", [("", ".5"), (".250", ".250125"), (".250125", ""), (".000000001", ".5")])
+def test_fractions_of_a_second_may_differ_in_length(ends):
+    from obligor.tables.dates import parse_dates
+
+    texts = [f"2020-01-02T03:04:05{end}" for end in ends]
+    read = parse_dates(pl.Series(texts), "", spelling=None, missing=[])
+    assert read.to_list() == list(map(datetime.fromisoformat, texts))
 
 
 def test_every_kind_of_source_reads_the_same(tmp_path):

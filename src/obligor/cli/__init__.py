@@ -1,5 +1,6 @@
 """The command: parse, call, print. Heavy imports wait until a command needs them."""
 
+import sys
 import time
 
 STARTED = time.perf_counter()  # A budget covers the whole command, imports included.
@@ -9,3 +10,14 @@ def main() -> None:
     from obligor.cli.commands import app
 
     app()
+
+
+def import_lightgbm_alone() -> None:
+    """LightGBM imports these for wrappers that Obligor never uses, which would take a third of a small job's time."""
+    hidden = {"sklearn", "pandas"}.difference(sys.modules)
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import lightgbm  # noqa: F401
+    finally:
+        for name in hidden:
+            del sys.modules[name]

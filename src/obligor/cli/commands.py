@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import obligor
-from obligor.cli import STARTED
+from obligor.cli import STARTED, import_lightgbm_alone
 from obligor.cli.display import show_alerts, show_draft, show_results, working
 from obligor.errors import AuditStop, SpecError
 
@@ -53,8 +54,11 @@ def _version(is_asked: bool) -> None:
 
 
 @app.callback()
-def options(_: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False) -> None:
-    pass
+def options(
+    context: typer.Context, _: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False
+) -> None:
+    if context.invoked_subcommand in ("audit", "predict", "evaluate", "monitor") and "--help" not in sys.argv:
+        import_lightgbm_alone()
 
 
 @app.command()

@@ -91,6 +91,9 @@ class Engine:
     def in_batches(self, program: Program, function: Callable[[Matrix], Result]) -> Iterator[Result]:
         """A function of the features, for as many cases at a time as fit in a bounded amount of memory."""
         count, size = self.database.cases.height, batch_size(program)
+        for table in self.database.tables.values() if count > size else ():
+            for name, column in table.columns.items():  # Or each batch would join the chunks anew.
+                table.columns[name] = column.rechunk()
         for start in range(0, max(count, 1), size):
             tick(start // size, -(-count // size))
             yield function(self.compute(program, np.arange(start, min(start + size, count))))
@@ -148,6 +151,8 @@ class Engine:
         `is_seen` says that the slices hold only visible rows already.
         """
         is_plain = not below and (is_seen or not self.view.is_gated(job.table))
+        if is_plain and not is_seen and (slices.end - slices.start).sum() < len(slices.rows) / 3:
+            slices = slices.expanded()  # A batch of cases must not pay for the whole table.
         if is_plain and job.per:
             slices = self._regroup(slices, job.per, job.inner)
         remaining = []

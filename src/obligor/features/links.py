@@ -7,6 +7,7 @@ import polars as pl
 
 from obligor.features import kernels
 from obligor.tables.keys import comparable
+from obligor.tables.text import FEW
 
 _NONE = np.empty(0, np.int64)
 
@@ -25,6 +26,10 @@ def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _integers(left: pl.Series, right: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    if left.dtype == pl.String and len(left) + len(right) < FEW:
+        place = {key: at for at, key in enumerate(left.to_list())}
+        ours, theirs = (np.array([place.get(key, -1) for key in side.to_list()], np.int64) for side in (left, right))
+        return ours, theirs
     if left.dtype == pl.String:
         known = pl.Enum(left.drop_nulls().unique())
         left, right = (side.cast(known, strict=False).to_physical().cast(pl.Int64) for side in (left, right))

@@ -111,6 +111,10 @@ class Reader:
         if table.schema.columns[field.column].is_per_case:
             own = self.column(field.column, rows)
             values = (codes_in(own, self.levels(field)) if field.is_label else floats(own)).copy()
+        elif not field.is_label and len(rows) < table.height // 4 and table.columns[field.column].has_nulls():
+            values = floats(
+                self.column(field.column, rows).cast(pl.Float64)
+            ).copy()  # Fill the gaps of these rows only.
         else:
             values = rows.numbers(table.coded(field.column)[0] if field.is_label else table.numbers(field.column))
         for sentinel in field.sentinels:

@@ -40,7 +40,7 @@ def _day_part(text: pl.Series) -> pl.Series:
 def _strptime(text: pl.Series, spelling: str) -> pl.Series:
     if not re.search("%[-_]?[dejFDs+]", spelling):  # Polars needs a day.
         text, spelling = text + " 01", spelling + " %d"
-    return text.str.to_datetime(spelling, time_unit="us", strict=False)
+    return text.str.to_datetime(spelling, time_unit="us", strict=False, cache="%S" not in spelling)
 
 
 def share_dated(text: pl.Series) -> float:
@@ -79,20 +79,20 @@ def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing:
 def _all_alike(text: pl.Series, spelling: str | None) -> pl.Series | None:
     """The quick way, for a column that is wholly in the declared spelling or in one ISO spelling."""
     first = str(text[0] if len(text) and text[0] else text.drop_nulls().first())
-    if match := re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(\.\d+)?)?", first):
-        spelling = (
-            spelling
-            if spelling and "%Y-%d" in spelling
-            else f"%Y-%m-%d{match[1]}%H:%M:%S%.f"
-            if match[1]
-            else "%Y-%m-%d"
-        )
+    iso = re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d+))?)?", first)
+    if iso and "%Y-%d" not in (spelling or ""):
+        # Polars reads a fixed width several times faster than a fraction of any length.
+        fraction = f".%{len(iso[2])}f" if len(iso[2] or "") in (3, 6, 9) else ""
+        spellings = [f"%Y-%m-%d{iso[1]}%H:%M:%S{end}" for end in (fraction, "%.f")] if iso[1] else ["%Y-%m-%d"]
     elif spelling is None or (spelling == "%y%m%d" and text.str.len_bytes().min() != 6):
         return None
-    with suppress(pl.exceptions.PolarsError):
-        times = _strptime(text, spelling)
-        if times.null_count() == text.null_count() and times.count() and times.min().year >= 1000:  # type: ignore[union-attr]
-            return times
+    else:
+        spellings = [spelling]
+    for each in spellings:
+        with suppress(pl.exceptions.PolarsError):
+            times = _strptime(text, each)
+            if times.null_count() == text.null_count() and times.count() and times.min().year >= 1000:  # type: ignore[union-attr]
+                return times
     return None
 
 

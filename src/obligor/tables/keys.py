@@ -7,10 +7,13 @@ from obligor.errors import DataError
 from obligor.tables.text import BLANK_LABELS, as_text
 
 _PADDING = r"^0+(\d+)$"
+_UNTIDY = r"^\s|\s$|^.{0,4}$|^[-+\d.,eE]+$"  # Text that may be padded, a blank or a number.
 
 
 def integers_if_exact(text: pl.Series) -> pl.Series:
     """Text as integers if that loses nothing, not even a leading zero."""
+    if len(text) and (text[0] or "0")[-1] not in "0123456789":
+        return text
     for part in (text.head(100), text) if len(text) > 100 else (text,):
         integers = part.cast(pl.Int64, strict=False)
         if integers.null_count() > part.null_count():
@@ -31,7 +34,7 @@ def parse_key(column: pl.Series, where: str) -> pl.Series:
             raise _lost_digits(where, column, int(is_long.argmax()))
         if not (values != np.floor(values))[~np.isnan(values)].any():
             return column.cast(pl.Int64, strict=False)
-    elif (key := integers_if_exact(as_text(column))).dtype == pl.Int64:
+    elif (key := integers_if_exact(as_text(column))).dtype == pl.Int64 or not key.str.contains(_UNTIDY).any():
         return key
     text = as_text(column).str.strip_chars().str.replace(r"^(-?\d+)[.,]0+$", "$1")
     if (key := integers_if_exact(text)).dtype == pl.Int64:
@@ -62,7 +65,11 @@ def comparable(left: pl.Series, right: pl.Series, *, keep_zeros: bool = False) -
     if left.dtype == right.dtype != pl.String:
         return left.cast(pl.Int64), right.cast(pl.Int64)
     sides = as_text(left), as_text(right)
-    if keep_zeros or zeros_matter(left) or zeros_matter(right):
+    are_padded = [side.str.starts_with("0").any() for side in sides]
+    if keep_zeros or not any(are_padded) or zeros_matter(left) or zeros_matter(right):
         return sides
-    left, right = (side.str.replace(_PADDING, "$1") if side.str.starts_with("0").any() else side for side in sides)
+    left, right = (
+        side.str.replace(_PADDING, "$1") if is_padded else side
+        for side, is_padded in zip(sides, are_padded, strict=True)
+    )
     return left, right
