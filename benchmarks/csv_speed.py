@@ -11,7 +11,7 @@ import polars as pl
 
 from obligor.spec import load_spec
 from obligor.spec.reading import Reading
-from obligor.tables.database import learn_tables
+from obligor.tables.loading import learn_tables
 from obligor.tables.sources import read_source
 
 

@@ -78,12 +78,17 @@ def duckdb(root, options):
     seconds, peak = measured(sys.executable, "-c", code, folder / "query.sql")
     print(f"DuckDB, scale {options.scale:g}: {seconds:,.0f} s, peak {peak:.1f} GB", flush=True)
     if (folder / "ours.parquet").exists():
-        totals = [
-            pl.scan_parquet(folder / name).select(pl.all().cast(pl.Float64).sum()).collect(engine="streaming")
-            for name in ("ours.parquet", "theirs_*.parquet")
-        ]
-        worst = max(abs(totals[0][column.name][0] / column[0] - 1) for column in totals[1] if column[0])
-        print(f"{totals[1].width - 1} column totals agree to {worst:.0e}", flush=True)
+        # In a process of its own, since a later child's peak memory would start at this one's.
+        measured(sys.executable, "-c", f"import scale; scale.compare({str(folder)!r}, 'theirs_*.parquet')", cwd=HERE)
+
+
+def compare(folder, other):
+    totals = [
+        pl.scan_parquet(Path(folder, name)).select(pl.all().cast(pl.Float64).sum()).collect(engine="streaming")
+        for name in ("ours.parquet", other)
+    ]
+    worst = max(abs(totals[0][column.name][0] / column[0] - 1) for column in totals[1] if column[0])
+    print(f"{totals[1].width - 1} column totals agree to {worst:.0e}", flush=True)
 
 
 def fit(root, options, shape):
@@ -93,6 +98,17 @@ def fit(root, options, shape):
     summary = json.loads((folder / "model" / "manifest.json").read_text())["summary"]
     cases, auroc = summary["waterfall"]["cases read"], summary["headline"]["auroc"]
     print(f"fit, {shape}: {words}; {cases:,} cases, {summary['proposed']:,} proposed, AUROC {auroc:.3f}", flush=True)
+
+
+def skew(root, options):
+    """Ten million more payments, all on one contract."""
+    folder = data(root, "home_credit", 0.02)
+    if not (path := folder / "payments_999.parquet").exists():
+        rows = f"pl.read_parquet('{folder}/payments_0.parquet').sample(10**7, with_replacement=True, seed=0)"
+        code = f"import polars as pl; {rows}.with_columns(contract_id=pl.lit(7, pl.Int64)).write_parquet('{path}')"
+        measured(sys.executable, "-c", code)
+    arguments = "features", folder / "fixed.toml", "--out", folder / "ours.parquet", "--memory", "4GB"
+    print(f"features, one key with ten million rows: {obligor(root, *arguments)[0]}", flush=True)
 
 
 def predict(root, options):
@@ -105,11 +121,11 @@ def spark(root, options):
     folder = data(root, "home_credit", options.scale / 10)
     arguments = "features", folder / "fixed.toml", "--out", folder / "spark.parquet", "--memory", "4GB"
     _, seconds = obligor(root, *arguments, "--spark", "local-cluster[2,1,2048]")
-    is_equal = pl.read_parquet(folder / "spark.parquet").equals(pl.read_parquet(folder / "ours.parquet"))
-    print(f"features on Spark, scale {options.scale / 10:g}: {seconds:,.0f} s; equal to local: {is_equal}", flush=True)
+    print(f"features on Spark, scale {options.scale / 10:g}: {seconds:,.0f} s", flush=True)
+    measured(sys.executable, "-c", f"import scale; scale.compare({str(folder)!r}, 'spark.parquet')", cwd=HERE)
 
 
-JOBS = {"features": features, "duckdb": duckdb, "spark": spark}
+JOBS = {"features": features, "duckdb": duckdb, "spark": spark, "skew": skew}
 JOBS |= {shape: lambda *given, shape=shape: fit(*given, shape) for shape in ("home_credit", "amex", "bnp")}
 JOBS["predict"] = predict
 

@@ -18,7 +18,7 @@ from obligor.features.plan import Aggregate, Field, Pick
 from obligor.features.proposal import propose
 from obligor.features.statistics import STATISTICS
 from obligor.spec import load_spec
-from obligor.tables.database import learn_tables
+from obligor.tables.loading import learn_tables
 
 START = datetime(2020, 3, 2, 12)
 values = st.sampled_from([None, 0.0, 0.0, 1.0, -2.5, 0.125, 7.0, 1000.25])

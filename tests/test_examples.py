@@ -22,7 +22,7 @@ from obligor.features.proposal import propose
 from obligor.model.plan import FeaturePlan
 from obligor.spec import load_spec
 from obligor.tables.swapping import swapped_sources
-from obligor.training.setup import check_choices
+from obligor.training.request import check_choices
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SAMPLES = Path("/work/shared/samples")

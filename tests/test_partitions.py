@@ -99,7 +99,7 @@ def test_labels_and_snapshots_come_from_partitions_too(kind, tmp_path):
     LENDER.transactions.write_parquet(path := tmp_path / "log.parquet")
     spec["tables"] = {"log": {"source": path, "key": "customer_id", "time": "booked", "stats": ["sum"]}}
     spec["cases"] = {"target": "bad", "time": "applied", "horizon": "1mo"} | {
-        "label": {"source": LENDER.applications.drop("defaulted"), "label": {"table": "log", "bad": "amount < -60"}},
+        "label": {"source": LENDER.applications.drop("defaulted"), "label": {"table": "log", "bad": "amount > 150"}},
         "events": {"id": ["customer_id", "applied"], "events": {"table": "log", "periods": 12, "lookback": "1y"}},
     }[kind]
     whole, split = (obligor.fit(spec, work=1, learners=["logistic"], **site) for site in ({}, {"memory": TINY}))

@@ -15,7 +15,8 @@ from obligor.features.checks import check_links
 from obligor.features.engine import Engine
 from obligor.partitions.reading import learn, open_log
 from obligor.spec import CASES, Spec
-from obligor.tables.database import Database, learn_tables
+from obligor.tables.database import Database
+from obligor.tables.loading import learn_tables
 from obligor.tables.table import floats
 
 

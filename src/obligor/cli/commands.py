@@ -159,7 +159,7 @@ def fit(
     """Audit the data, fit a model, and write its report."""
     with working() as ask:
         from obligor.tables.writing import replacing, writer_for
-        from obligor.training.setup import spec_for
+        from obligor.training.request import spec_for
 
         write_cases = export_cases and writer_for(export_cases)
         checked = spec_for(spec, {"target": target, "positive": positive, "time": time, "horizon": horizon}, ask)

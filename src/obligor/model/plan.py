@@ -22,7 +22,7 @@ from obligor.features.plan import Node, Source
 from obligor.features.program import Program
 from obligor.partitions.reading import open_log, read
 from obligor.spec import CASES, Spec
-from obligor.tables.database import read_by_sql, read_tables
+from obligor.tables.loading import read_by_sql, read_tables
 from obligor.tables.schema import Column, Schema
 
 Sources = Mapping[str, Any]

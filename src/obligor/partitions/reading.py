@@ -19,17 +19,9 @@ from obligor.partitions.staging import Staged, Stager, follow_parent, stage, typ
 from obligor.partitions.survey import sample_of
 from obligor.spec import CASES, Spec
 from obligor.spec.fields import library_of
-from obligor.tables.database import (
-    Database,
-    learn_from,
-    learn_tables,
-    read_by_sql,
-    read_tables,
-    source_columns,
-    spelled_out,
-    with_tables,
-)
+from obligor.tables.database import Database, source_columns, with_tables
 from obligor.tables.frames import Raw
+from obligor.tables.loading import learn_from, learn_tables, read_by_sql, read_tables, spelled_out
 from obligor.tables.reshape import Reader, readings_of
 from obligor.tables.schema import Schema
 

@@ -12,16 +12,9 @@ import polars as pl
 from obligor.execution.site import Site
 from obligor.execution.workers import NOTES, Blocks, Keyed, fingerprint
 from obligor.partitions.feeds import Chunk, Feed, Portion
-from obligor.tables.database import (
-    Database,
-    Typed,
-    in_frozen_types,
-    lacking,
-    not_numbers,
-    on_its_own,
-    source_columns,
-)
+from obligor.tables.database import Database, Typed, on_its_own, source_columns
 from obligor.tables.frames import Raw, concat, respell
+from obligor.tables.loading import in_frozen_types, lacking, not_numbers
 from obligor.tables.roles import MADE_TIME, roles
 from obligor.tables.table import Table, Whole
 

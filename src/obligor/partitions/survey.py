@@ -11,8 +11,8 @@ from obligor.execution.site import Site
 from obligor.execution.workers import NOTES, Keyed, fingerprint
 from obligor.partitions.feeds import Feed, Portion, working_bytes
 from obligor.spec import Spec
-from obligor.tables.database import spelled_out
 from obligor.tables.frames import Raw, concat, fold, respell
+from obligor.tables.loading import spelled_out
 
 _SAMPLE_BYTES = 100 * 2**20  # Of working memory. A smaller table is taken whole.
 _FIRST_ROWS, _ODD_ROWS = 200, 20

@@ -19,9 +19,10 @@ from obligor.service.requests import Request, parse, to_frame
 from obligor.service.resident import Indexed, Resident
 from obligor.service.settings import Refusal, Settings
 from obligor.spec import CASES
-from obligor.tables.database import Database, read_tables, source_columns
+from obligor.tables.database import Database, source_columns
 from obligor.tables.dates import in_zone
 from obligor.tables.frames import Raw
+from obligor.tables.loading import read_tables
 from obligor.tables.reshape import BLOCK, SOURCE
 from obligor.tables.typing import Typist
 

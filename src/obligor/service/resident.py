@@ -15,7 +15,7 @@ from obligor.model.plan import FeaturePlan
 from obligor.service.settings import Refusal
 from obligor.spec import CASES
 from obligor.spec.reading import Reading
-from obligor.tables.database import read_tables
+from obligor.tables.loading import read_tables
 from obligor.tables.sources import files_behind
 from obligor.tables.table import Table
 from obligor.tables.text import as_text

@@ -1,30 +1,25 @@
-"""All of a spec's tables, read, typed and cleaned."""
+"""All of a spec's tables: cleaned, derived from, dated and ready for the engine."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.errors import DataError
 from obligor.spec import CASES, Spec
 from obligor.spec.blocks import LookedUp, YearMonth
-from obligor.spec.reading import Reading
 from obligor.tables.dates import in_zone, precision_of, zone_of
 from obligor.tables.expressions import CUTOFF, evaluate, inputs
-from obligor.tables.frames import Raw, respell
-from obligor.tables.inference import freeze_column, settle_zone
-from obligor.tables.keys import comparable, integers_if_exact, zeros_matter
+from obligor.tables.frames import Raw
+from obligor.tables.keys import comparable, zeros_matter
 from obligor.tables.lookups import is_lookup, one_row_per_key
-from obligor.tables.reshape import Reader
-from obligor.tables.roles import MADE_TIME, roles, time_column, unknown_columns, with_inputs
-from obligor.tables.schema import Column, Kind, Schema, TableSchema
-from obligor.tables.sources import columns_of
+from obligor.tables.roles import MADE_TIME, roles, time_column, with_inputs
+from obligor.tables.schema import Column, Kind, Schema
 from obligor.tables.table import Table
 from obligor.tables.typing import Typist, matches
 
-ROW_NUMBER = "row"
 _NO_ROWS = Raw(pl.DataFrame())
 
 
@@ -61,56 +56,6 @@ class Database:
         )
 
 
-def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any]) -> Database:
-    """Read these tables whole and decide their types. `sources` replace the spec's, by table."""
-    reader = Reader(sources)
-    return learn_from(
-        spec, names, lambda name: reader.read(name, spec.blocks[name], wanted=None, as_text=spelled_out(spec, name))
-    )
-
-
-def spelled_out(spec: Spec, name: str) -> list[str]:
-    """The columns whose spelling matters, before any type is known."""
-    block, role = spec.blocks[name], roles(spec, name)
-    return [*role.keys, *role.dates, *block.dates, *block.categories]
-
-
-def learn_from(spec: Spec, names: Collection[str], read: Callable[[str], Raw]) -> Database:
-    raws, problems = {}, []
-    for name in names:
-        role = roles(spec, name)
-        try:
-            raw = read(name)
-        except DataError as error:
-            problems.append(str(error))
-            continue
-        spelled = [column for columns in role.mentioned.values() for column in columns] + read_by_sql(spec, name)
-        raws[name] = Raw(respell(raw.frame, [*spelled, *role.labelling]), raw.separator)
-        problems += unknown_columns(spec, name, raws[name].frame.columns)
-    if problems := list(dict.fromkeys(problems)):
-        raise DataError(problems[0]) if len(problems) == 1 and len(raws) < len(names) else SpecError(*problems)
-    tables = {name: _infer(spec, name, raw) for name, raw in raws.items()}
-    schema = Schema(tables={name: table.schema for name, table in tables.items()}, zone=settle_zone(spec, tables))
-    database = Database(spec, schema, tables, _ids(spec, raws.get(CASES)))
-    _finish(database, list(tables.values()), is_learning=True)
-    return database
-
-
-def read_tables(
-    spec: Spec, schema: Schema, needed: Mapping[str, Collection[str]], sources: Mapping[str, Any]
-) -> Database:
-    """Read only the `needed` columns of each table, in their frozen types."""
-    reader, typed, raws = Reader(sources), {}, {}
-    for name, columns in needed.items():
-        block, wanted = spec.blocks[name], source_columns(spec, schema, name, columns)[0]
-        raw = reader.read(name, block, wanted=wanted, as_text=not_numbers(schema, name, wanted))
-        raw = raws[name] = Raw(respell(raw.frame, wanted), raw.separator)
-        if absent := sorted(set(wanted).difference(raw.frame.columns)):
-            raise lacking(name, absent, block.at(sources.get(name, block.source)))
-        typed[name] = Typed(in_frozen_types(spec, schema, name, raw, wanted), raw.frame.height)
-    return with_tables(Database(spec, schema, {}, _ids(spec, raws.get(CASES))), typed, needed)
-
-
 class Typed(NamedTuple):
     """A source's columns in their frozen types, but not yet cleaned, derived from or put on the model's clock."""
 
@@ -118,20 +63,11 @@ class Typed(NamedTuple):
     height: int
 
 
-def not_numbers(schema: Schema, name: str, columns: Iterable[str]) -> list[str]:
-    return [column for column in columns if schema.tables[name].columns[column].kind != "number"]
-
-
-def in_frozen_types(spec: Spec, schema: Schema, name: str, raw: Raw, columns: Iterable[str]) -> list[pl.Series]:
-    typist, frozen = Typist(name, spec.blocks[name], raw), schema.tables[name].columns
-    return [typist.read(raw.frame.get_column(column), frozen[column]) for column in columns]
-
-
 def with_tables(database: Database, typed: Mapping[str, Typed], needed: Mapping[str, Collection[str]]) -> Database:
     """The database with these tables added or replaced."""
     tables = {name: _table(database, name, rows, needed[name]) for name, rows in typed.items()}
     extended = replace(database, tables=database.tables | tables, notes=list(database.notes))
-    _finish(extended, list(tables.values()), is_learning=False)
+    finish(extended, list(tables.values()), is_learning=False)
     return extended
 
 
@@ -153,7 +89,7 @@ def _table(database: Database, name: str, typed: Typed, needed: Collection[str])
     )
     for column in typed.columns:
         if column.name in wanted:
-            _put(table, typist, column)
+            put_column(table, typist, column)
     return table
 
 
@@ -167,69 +103,14 @@ def source_columns(spec: Spec, schema: Schema, name: str, needed: Collection[str
     }
 
 
-def lacking(name: str, columns: list[str], reading: Reading) -> DataError:
-    present = columns_of(reading)
-    listed = ", ".join(map(repr, columns[:10])) + (f" and {len(columns) - 10} more" if len(columns) > 10 else "")
-    return DataError(
-        f"table {name!r} lacks {listed}, which the model needs; add or rename: {did_you_mean(columns[0], present)}"
-    )
-
-
-def read_by_sql(spec: Spec, name: str, *, only_labels: bool = False) -> list[str]:
-    """The columns that the spec's expressions read from this table."""
-    cases = spec.cases
-    sql: list[str | None] = [] if only_labels else [*spec.blocks[name].derive.values()]
-    if name == CASES:
-        sql += cases.exclude.values()
-    elif not only_labels:
-        sql += [declared.where for declared in spec.tables[name].features]
-    if cases.label and cases.label.table == name:
-        sql += [cases.label.bad, cases.label.indeterminate]
-    if cases.events and cases.events.table == name:
-        sql += [cases.events.where, cases.events.positive, cases.events.candidates]
-    return [column for text in sql if text for column in inputs(text)]
-
-
-def _infer(spec: Spec, name: str, raw: Raw) -> Table:
-    block, role = spec.blocks[name], roles(spec, name)
-    typist, table = Typist(name, block, raw), Table(name, TableSchema(columns={}), {}, raw.frame.height, block.derive)
-    used = {*role.structure, *role.keys, *role.labelling, *read_by_sql(spec, name)}
-    reported = [*spec.cases.segments, *spec.cases.protected]
-    for column in raw.frame:
-        if column.name not in used and matches(column.name, block.ignore) and not matches(column.name, reported):
-            continue
-        if name == CASES and column.name == spec.cases.target:
-            declared = Column(kind="category")
-        else:
-            declared = typist.infer(column, is_key=column.name in role.keys, is_date=column.name in role.dates)
-        typed = typist.read(column, declared)
-        table.schema.columns[column.name] = freeze_column(declared, column, typed)
-        _put(table, typist, typed)
-    return table
-
-
-def _put(table: Table, typist: Typist, typed: pl.Series) -> None:
+def put_column(table: Table, typist: Typist, typed: pl.Series) -> None:
     name = typed.name
     table.columns[name] = typist.clean(typed) if table.schema.columns[name].kind == "number" else typed
     if table.columns[name] is not typed:
         table.uncleaned[name] = typed
 
 
-def _ids(spec: Spec, raw: Raw | None) -> pl.DataFrame:
-    if raw is None:
-        return pl.DataFrame()
-    columns = [raw.frame.get_column(name) for name in spec.cases.id if name in raw.frame.columns]
-    if raw.separator:
-        columns = list(map(_plain_id, columns))
-    return pl.DataFrame(columns or {ROW_NUMBER: np.arange(1, raw.frame.height + 1)})
-
-
-def _plain_id(text: pl.Series) -> pl.Series:
-    exact = integers_if_exact(text)
-    return exact if exact is not text else integers_if_exact(text.str.strip_chars().str.replace(r"^(\d+)\.0+$", "$1"))
-
-
-def _finish(database: Database, tables: list[Table], *, is_learning: bool) -> None:
+def finish(database: Database, tables: list[Table], *, is_learning: bool) -> None:
     spec = database.spec
     for table in tables:
         _derive(database, table, is_learning)

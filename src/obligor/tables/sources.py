@@ -53,8 +53,10 @@ def files_of(source: str) -> list[Path]:
         found = [
             file
             for file in path.rglob("*")
-            if file.suffix.lower() in ENDINGS and not any(p[0] in "._" for p in file.relative_to(path).parts)
+            if file.suffix.lower() in ENDINGS and not any(p[0] in "._~" for p in file.relative_to(path).parts)
         ]
+        # Beside other shards, a workbook is someone's notes or copy.
+        found = [file for file in found if file.suffix.lower() not in (*WORKBOOKS, *_STATISTICAL)] or found
     else:
         found = [path] if path.exists() else [Path(name) for name in glob.glob(source, recursive=True)]  # noqa: PTH207
     if not (files := [file for file in found if file.is_file()]):

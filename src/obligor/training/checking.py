@@ -9,8 +9,8 @@ from obligor.execution.progress import step
 from obligor.execution.site import Site, SiteOptions
 from obligor.features.engine import Engine
 from obligor.spec import CASES, SpecLike, load_spec
-from obligor.tables.database import read_tables
 from obligor.tables.frames import fold
+from obligor.tables.loading import read_tables
 from obligor.tables.sources import columns_of
 
 

@@ -28,7 +28,8 @@ from obligor.training.evaluation import ModelLike, as_model, reported_columns
 from obligor.training.finishing import finish
 from obligor.training.networks import unlabelled_cases
 from obligor.training.outcome import Outcome, Work
-from obligor.training.setup import check_choices, make_problem, make_split, population, spec_for
+from obligor.training.request import check_choices, spec_for
+from obligor.training.setup import make_problem, make_split, population
 from obligor.training.sizing import Sizing, default_budget, least_budget, spare_memory
 from obligor.validation.folds import Split
 
@@ -88,13 +89,12 @@ def _fit(
     earlier: Model | None,
 ) -> Model:
     step("Reading the tables")
-    sample = load_sample(checked, seed, site)
-    spent = perf_counter() - started
-    least = least_budget(spent, sample.database)
+    began, sample = perf_counter(), load_sample(checked, seed, site)
+    reading, least = perf_counter() - began, least_budget(perf_counter() - started, sample.database)
     if seconds is not None and seconds < least and not asked:
         raise SpecError(f"a budget of {seconds:g}s is too short for this data; give at least --budget {least:g}s")
     planned = seconds or default_budget(sample.database)
-    clock = Budget(seconds or max(planned, (4 if site.is_in_use else 2) * least), started, is_binding=asked is None)
+    clock = Budget(seconds or max(planned, least + 1 + 4 * reading), started, is_binding=asked is None)
     sizing = Sizing(
         planned, len(sample.y), int(min(sample.y.sum(), (1 - sample.y).sum())), spare_memory(site, sample.database)
     )

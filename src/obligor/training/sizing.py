@@ -18,7 +18,7 @@ class Sizing:
     cases: int
     bads: int
     """Cases of the rarer class."""
-    memory: int
+    memory: int = 8 * GB
     """The bytes that features and models may take."""
 
     @property
@@ -75,9 +75,9 @@ def spare_memory(site: Site, database: Database) -> int:
 
 
 def default_budget(database: Database) -> float:
-    """About ten seconds for a thousand cases, two minutes for a hundred thousand, and at most an hour."""
+    """About seven seconds for a thousand cases, two minutes for a hundred thousand, and at most an hour."""
     cells = sum(table.whole_height * len(table.columns) for table in database.tables.values())
-    return float(np.clip(round(0.35 * np.sqrt(database.cases.height) + cells / 2e6), 8, 3600))
+    return float(np.clip(round(0.35 * np.sqrt(database.cases.height) + cells / 2e6 - 4), 6, 3600))
 
 
 def least_budget(spent: float, database: Database) -> float:
