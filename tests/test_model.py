@@ -46,11 +46,15 @@ def test_a_model_is_open_formats_and_holds_no_training_rows(copy):
     assert json.loads((copy / "manifest.json").read_text())["holds_training_rows"] is False
 
 
-def test_the_first_released_format_still_gives_its_scores():
-    folder = Path(__file__).parent / "formats" / "1"
-    tables = {name: folder / f"{name}.parquet" for name in ("contracts", "payments", "transactions")}
-    scores = obligor.load(folder / "model").predict(folder / "cases.parquet", tables)
-    assert_frame_equal(scores, pl.read_parquet(folder / "scores.parquet"), rel_tol=1e-6)
+@pytest.mark.parametrize("folder", sorted((Path(__file__).parent / "formats").iterdir()), ids=lambda path: path.name)
+def test_a_released_format_still_gives_its_scores_also_once_saved_again(folder, tmp_path):
+    tables = {path.stem: path for path in folder.glob("*.parquet") if path.stem not in ("cases", "scores")}
+    model = obligor.load(folder / "model")
+    assert model.hash == json.loads((folder / "model" / "manifest.json").read_text())["checksum"]
+    model.save(tmp_path)
+    for each in (model, obligor.load(tmp_path)):
+        scores = each.predict(folder / "cases.parquet", tables)
+        assert_frame_equal(scores, pl.read_parquet(folder / "scores.parquet"), rel_tol=1e-6)
 
 
 def test_features_of_a_model_are_exactly_its_inputs(lender_model, new):

@@ -56,7 +56,8 @@ class Curves:
             out = np.empty(x.shape, order="F")
             for at in range(x.shape[1]):
                 out[:, at] = np.interp(x[:, at], self.knots[at], self.heights[at])
-        return np.where(np.isnan(x), self.missing, out)
+        np.copyto(out, self.missing, where=np.isnan(x))
+        return out
 
 
 def gappy_columns(x: np.ndarray) -> np.ndarray:

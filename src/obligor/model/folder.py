@@ -24,7 +24,7 @@ from obligor.model.reasons import (
 from obligor.model.reference import Reference
 from obligor.model.scorecard import Scorecard
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 DOCUMENTS = ("report.html", "report.xlsx")
 
@@ -113,16 +113,25 @@ def _carry_over(old: Path, new: Path) -> None:
                 (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, new / entry.name)
 
 
+def _migrated(body: dict[str, Any]) -> dict[str, Any]:
+    """A manifest of any released format, as the current one. Keys that were only added take their defaults."""
+    if body["format"] == 1:
+        spec = body["plan"]["spec"]
+        for block in [spec["cases"], *spec["tables"].values()]:
+            block["stack_missing"] = True
+    return body | {"format": FORMAT}
+
+
 def read_folder(folder: Path) -> Contents:
     body = _read_manifest(folder)
-    if body.get("format") != FORMAT:
+    if body.get("format") not in range(1, FORMAT + 1):
         raise ModelError(
-            f"{folder} has format {body.get('format')!r}, and this Obligor reads {FORMAT}; upgrade Obligor"
+            f"{folder} has format {body.get('format')!r}, and this Obligor reads 1 to {FORMAT}; upgrade Obligor"
         )
     if (checksum := body.pop("checksum", None)) != _checksum(body):
         raise ModelError(f"{folder / MANIFEST} was changed or damaged; copy the folder again, or refit")
     try:
-        manifest = Manifest.model_validate(body, context={"folder": folder})
+        manifest = Manifest.model_validate(_migrated(body), context={"folder": folder})
     except ValidationError as error:
         first = error.errors()[0]
         raise ModelError(

@@ -17,7 +17,7 @@ from obligor.learners.shap import ShapView, fit_on_shap
 from obligor.model.blend import Member
 from obligor.search.portfolio import Candidate
 from obligor.search.preparation import Prepared
-from obligor.search.problem import Problem, thin
+from obligor.search.problem import Problem, runs, thin
 
 _NETWORK_CHECKS = 10_000  # Validation cases enough to stop a network, which scores them all at every check.
 
@@ -37,8 +37,8 @@ class Trained:
     shap: ShapView | None = None
 
     def log_odds(self, values: np.ndarray) -> np.ndarray:
-        x = values[self.rows].T
-        return self.fitted.predict(self.shap(x) if self.shap else x) + self.offset
+        inputs = (values[self.rows, run].T for run in runs(values.shape[1], len(self.rows)))
+        return np.concatenate([self.fitted.predict(self.shap(x) if self.shap else x) for x in inputs]) + self.offset
 
     def member(self, prepared: Prepared, weight: float) -> Member:
         columns = prepared.columns

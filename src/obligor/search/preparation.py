@@ -15,7 +15,7 @@ from obligor.errors import DataError
 from obligor.execution.threads import share_cores
 from obligor.model.blend import encode, finite
 from obligor.search.choice import Choice, choose
-from obligor.search.problem import Problem, Store, thin
+from obligor.search.problem import Problem, Store, runs, thin
 from obligor.tables.table import micros
 
 _FEW_LEVELS = 6
@@ -56,7 +56,10 @@ class Prepared:
         return tuple(encoder.shape for encoder in self.encoders if isinstance(encoder, LatestRows))
 
     def encode(self, problem: Problem, cases: np.ndarray) -> np.ndarray:
-        return encode(problem.store.matrix(self.inputs, cases), self.plain, self.encoders)
+        values, inputs = np.empty((len(self.values), len(cases)), np.float32), self.inputs
+        for run in runs(len(cases), len(inputs)):
+            values[:, run] = encode(problem.store.matrix(inputs, cases[run]), self.plain, self.encoders)
+        return values
 
 
 def prepare(problem: Problem, trains: list[np.ndarray], is_late: Callable[[], bool] = lambda: False) -> list[Prepared]:

@@ -20,6 +20,7 @@ from obligor.validation.metrics import METRICS, Metric, Outcomes
 
 _INNER_FOLDS = 5
 _WORTH_TELLING = 50
+_CELLS_AT_ONCE = 10_000_000
 
 
 class Store:
@@ -103,6 +104,12 @@ class Problem:
     @property
     def metric(self) -> Metric:
         return METRICS[self.spec.model.metric]
+
+
+def runs(cases: int, features: int) -> list[slice]:
+    """Cut cases into runs that are small enough to copy freely."""
+    size = _CELLS_AT_ONCE // (features + 50)
+    return [slice(start, start + size) for start in range(0, max(cases, 1), size)]
 
 
 def thin(y: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, float]:

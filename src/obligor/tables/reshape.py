@@ -84,6 +84,8 @@ def _having(frame: pl.DataFrame, names: Collection[str], where: str) -> pl.DataF
 
 
 def _is_filled(column: pl.Series, shared: str, typist: Typist) -> pl.Series:
+    if typist.block.stack_missing:
+        return ~column.cast(pl.String).is_in(["", "NaN"]).fill_null(True)
     if column.dtype.is_numeric():
         numbers = column.cast(pl.Float64).fill_nan(None)
         return ~numbers.is_in(typist.sentinels(shared)).fill_null(True)

@@ -163,7 +163,7 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
     if (pool := problem.screening.cases) is not None:
         notes.append(f"To stay within memory, features were screened on {len(pool):,} of the cases.")
     if problem.most_held < len(sample.y):
-        notes.append(f"To stay within memory, no member learned from more than {problem.most_held:,} cases.")
+        notes.append(f"To stay within time and memory, no member learned from more than {problem.most_rows:,} cases.")
     was_refitted = outcome.refitted is not None
     return {
         "sample": f"the {kind}" if len(parts.holdout) else "the folds",

@@ -10,6 +10,7 @@ from obligor.features.engine import Matrix
 from obligor.features.proposal import Proposal
 from obligor.model.blend import Blend
 from obligor.search.blending import Weights
+from obligor.search.problem import runs
 from obligor.search.tournament import Tournament
 from obligor.validation.folds import Split
 
@@ -65,8 +66,12 @@ class Outcome:
         )
 
     def score(self, blend: Blend, cases: np.ndarray) -> np.ndarray:
-        store = self.tournament.problem.store
-        return blend.log_odds(store.matrix(blend.inputs, cases)) if len(cases) else np.empty(0)
+        store, inputs = self.tournament.problem.store, blend.inputs
+        if not len(cases):
+            return np.empty(0)
+        return np.concatenate(
+            [blend.log_odds(store.matrix(inputs, cases[run])) for run in runs(len(cases), len(inputs))]
+        )
 
     def cases_to_explain(self, blend: Blend) -> Matrix:
         """Fewer for a network, which takes ten times as long to explain a case as to score it."""

@@ -9,7 +9,8 @@ from obligor.execution.threads import CORES
 from obligor.tables.database import Database
 
 FEWEST_SCREENED = 20_000
-_SCREENING, _SURVIVORS, _FOLDS = 0.2, 0.4, 0.4  # Shares of the memory.
+_SCREENING, _SURVIVORS, _FOLDS, _FITS = 0.15, 0.35, 0.27, 0.23  # Shares of the memory.
+_FIT_CELL_BYTES, _CASE_BYTES = 24, 400  # Measured: the hungriest learner, and the folds, weights and scores.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Sizing:
 
     def rows(self, features: int) -> int:
         """Beyond some 20 goods for each bad, more of them add little."""
-        return int(max(min(1.3e5 * self._effort / (min(features, self.kept) + 25), 20 * self.bads + 10_000), 5000))
+        cells = min(1.3e5 * self._effort, _FITS * self.memory / _FIT_CELL_BYTES / min(CORES, self.folds))
+        return int(max(min(cells / (min(features, self.kept) + 25), 20 * self.bads + 10_000), 5000))
 
     @property
     def folds(self) -> int:
@@ -71,7 +73,7 @@ class Sizing:
 def spare_memory(site: Site, database: Database) -> int:
     """What the limit leaves beside the tables and the engine's work, in whole steps so that a run can repeat."""
     tables = sum(table.height * (10 * len(table.columns) + 40) for table in database.tables.values())
-    return max((site.memory - tables - 2 * GB) // (GB // 2) * (GB // 2), GB)
+    return max((site.memory - tables - _CASE_BYTES * database.cases.height - 3 * GB // 2) // (GB // 2) * (GB // 2), GB)
 
 
 def default_budget(database: Database) -> float:
