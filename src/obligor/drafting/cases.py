@@ -115,13 +115,12 @@ def _find_positive(section: Section, target: str) -> None:
         return
     counted = {f"{value} ({count:,})": value for value, count in values.items()}
     held = f"It holds {', '.join(counted)}." if counted else "It holds too many to list."
+    held += " If some cases are still open, also list the good values, as negative = [...]." * (len(values) > 2)
     bad = section.settle("positive", Question(f"Which values of {target} are bad? Give a list. {held}", counted, True))
     if len(values) > 2 and isinstance(bad, list):
         rest = {words: value for words, value in counted.items() if value not in bad}
         if len(rest) > 1:
             section.settle("negative", Question("Which are good? Cases with any other value are left out.", rest, True))
-    elif len(values) > 2:
-        section.advice.append("negative = [...]  # The good values, to leave out cases whose outcome is still open.")
 
 
 def _find_cutoff(section: Section) -> str | None:

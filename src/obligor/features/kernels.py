@@ -42,7 +42,7 @@ class _CompileWatch(event.Listener):
     def on_start(self, happening: Any) -> None:
         if not self._has_spoken and happening.data["module"].startswith("obligor"):
             self._has_spoken = True
-            notice("Compiling the feature kernels. This happens once, and takes up to half a minute.")
+            notice("Compiling the feature kernels. Each is compiled once; all of them take up to half a minute.")
         if self._depth == 0:
             self._started = time.perf_counter()
         self._depth += 1

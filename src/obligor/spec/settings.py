@@ -51,7 +51,7 @@ class Features(Strict):
     """Families to leave out."""
     propose: int = Field(1500, ge=1)
     """The most features to propose. Unless you set it, it never cuts the cases' own columns."""
-    memory_gb: float = Field(2.0, gt=0)
+    memory_gb: float = Field(2.0, gt=0, le=1e6)
     """The most memory for the proposed matrix. A fit on more cases than it holds screens on a sample."""
     force: Names = []
     """Features that selection must keep. `*` matches any text."""

@@ -90,7 +90,7 @@ def _alerts(score: dict[str, Any], results: dict[str, pl.DataFrame]) -> list[dic
         words = f"score PSI {row['PSI']:.2f}" + f"; thin feeds: {row['thin feeds']}" * bool(row["thin feeds"])
         alerts.append(_alert(row["status"], "period", f"the period from {row['period']}", words))
     for row in results["Features"].filter(pl.col("importance") >= 0.01).to_dicts():
-        words = f"PSI {row['PSI']:.2f}; it moves the average score by {row['points moved']:+.1f} points"
+        words = f"PSI {row['PSI']:.2f}; it moves the average score by {row['points moved']:+z.1f} points"
         alerts.append(_alert(row["status"], "feature", row["feature"], words))
     return [alert for alert in alerts if alert["status"] != drift.STABLE]
 
