@@ -29,6 +29,16 @@ def test_a_blank_target_is_never_good(target, rule):
     assert (sample.y.tolist(), sample.waterfall) == ([1, 0], {"cases read": 3, "blank target": 1})
 
 
+def test_an_interval_resamples_the_coarser_key_of_a_pair():
+    from obligor.cases.entities import sampling_units
+    from obligor.cases.sample import load_cases
+    from obligor.spec import load_spec
+
+    pairs = pl.DataFrame({"customer": np.arange(4000) % 40, "product": np.arange(4000) // 40})
+    engine, _ = load_cases(load_spec({"cases": {"source": pairs, "id": ["product", "customer"]}}))
+    assert sampling_units(engine.database).tolist() == pairs["customer"].to_list()
+
+
 def test_a_target_can_be_derived_and_exclusions_can_read_dates():
     frame = pl.DataFrame(
         {"id": [1, 2, 3, 4], "dpd": [0, 120, None, 95], "at": [date(2020, 1, day) for day in (5, 6, 7, 2)]}

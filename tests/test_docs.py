@@ -10,7 +10,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from conftest import COMMAND
+from conftest import COMMAND, run
 from sklearn.metrics import roc_auc_score
 
 import obligor
@@ -47,6 +47,15 @@ def test_an_example_runs(language, code, demo_folder, tmp_path, monkeypatch):
     else:
         path = os.pathsep.join([str(Path(COMMAND).parent), os.environ["PATH"]])
         subprocess.run(["bash", "-ec", code], check=True, env=os.environ | {"PATH": path})
+
+
+def test_the_readmes_spec_and_commands_run(demo_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo_folder, tmp_path / "demo"))
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    Path("spec.toml").write_text(re.findall(r"(?s)```toml\n(.*?)```", readme)[0])
+    for line in re.findall(r"(?m)^obligor ((?:fit|predict) [^#\n]*)", readme):
+        assert run(*line.split(), *["--work", "1"] * line.startswith("fit")).returncode == 0
+    assert "reason_1" in Path("scores.csv").read_text()
 
 
 def test_the_spec_reference_is_current():

@@ -10,7 +10,7 @@ import tomllib
 import numpy as np
 import polars as pl
 import pytest
-from conftest import COMMAND, run
+from conftest import COMMAND, flat_cases, flat_spec, run
 from polars.testing import assert_frame_equal
 
 import obligor
@@ -75,6 +75,37 @@ def test_features_and_findings_are_those_of_a_run_in_memory(tmp_path, monkeypatc
     same(obligor.build_features(spec, memory=TINY), whole)
     assert max(len(list(entry.iterdir())) for entry in own_scratch.iterdir()) > 3
     assert obligor.audit_spec(spec, memory=TINY).findings == obligor.audit_spec(spec).findings
+
+
+def test_appended_and_stacked_sources_are_split_too(tmp_path):
+    rng = np.random.default_rng(0)
+    own, other = (pl.DataFrame({"id": rng.integers(0, 300, 9000), "a": rng.random(9000)}) for _ in range(2))
+    table = {
+        "source": own.with_columns(b=pl.col("a") ** 2, rate=pl.col("a") * 3),
+        "key": "id",
+        "append": {"more": {"source": other.rename({"a": "sum"}), "rename": {"sum": "a"}}},
+        "stack": {"open": {"amount": "a"}, "closed": {"amount": "b"}},
+    }
+    cases = pl.DataFrame({"id": range(300), "bad": rng.random(300) < 0.3})
+    spec = {"cases": {"source": cases, "id": "id", "target": "bad"}, "tables": {"loans": table}}
+    same(obligor.build_features(spec, memory=TINY), obligor.build_features(spec))
+    model = obligor.fit(spec | {"features": {"force": ["loans.rate.mean.all"]}}, work=1)
+    with pytest.raises(obligor.DataError, match="lacks 'rate'"):
+        model.predict(
+            cases, {"loans": table["source"].drop("rate"), "more": table["append"]["more"]["source"]}, memory=TINY
+        )
+
+
+def test_a_fit_beyond_its_memory_screens_on_a_sample_and_stays_calibrated(monkeypatch):
+    monkeypatch.setattr("obligor.training.fit.spare_memory", lambda *_: 30_000_000)
+    monkeypatch.setattr("obligor.training.sizing.Sizing.screened", lambda *_: 3000)
+    monkeypatch.setattr("obligor.training.sizing.Sizing.held", lambda *_: 2500)
+    frame, truth = flat_cases(12_000)
+    model = obligor.fit(flat_spec(frame), work=2)
+    assert sum("To stay within" in note for note in model.summary["notes"]) == 2
+    scores = model.predict(frame, decisions=True)
+    assert np.abs(scores["probability"] - truth).mean() < 0.03
+    assert scores["probability"].mean() == pytest.approx(truth.mean(), abs=0.01)
 
 
 def test_types_from_a_sample_are_those_of_the_whole_table(tmp_path, monkeypatch):

@@ -65,6 +65,8 @@ class Staged:
 
     examples: pl.DataFrame
     whole: Whole
+    absent: frozenset[str]
+    """The needed columns that these rows' source lacks, as one of several appended sources may."""
 
     def frame(self, blocks: list[bytes], columns: list[str] | None = None) -> pl.DataFrame:
         return unpacked(blocks, columns) if blocks else self.examples.clear()[columns or self.examples.columns]
@@ -103,20 +105,20 @@ class Stager:
         spec = self.empty.spec
         return fingerprint(spec.model_dump_json(include={"cases", "tables"}), self.empty.schema.model_dump_json())
 
-    def frames(self, portion: Portion) -> Iterator[tuple[pl.DataFrame, Table]]:
-        """Each chunk, typed and linked, beside its keys and times as a table."""
+    def frames(self, portion: Portion) -> Iterator[tuple[pl.DataFrame, Table, list[str]]]:
+        """Each chunk, typed and linked; its keys and times as a table; and the columns that it lacked."""
         spec = self.empty.spec
         for chunk in self.feed.chunks(portion):
             with chunk.counting_rows():
-                frame = self._typed(chunk)
+                frame, absent = self._typed(chunk)
                 structure = source_columns(spec, self.empty.schema, self.name, ())[0]
                 table = on_its_own(self.empty, self.name, typed(frame[structure], self.empty, self.name), ())
             keys = {LINK: list(spec.tables[self.name].key.values())}
             keys |= {link_to(child): list(spec.tables[child].key) for child in spec.children(self.name)}
             links = [link_of([table.columns[key] for key in own]).alias(name) for name, own in keys.items()]
-            yield frame.with_columns(links), table
+            yield frame.with_columns(links), table, absent
 
-    def _typed(self, chunk: Chunk) -> pl.DataFrame:
+    def _typed(self, chunk: Chunk) -> tuple[pl.DataFrame, list[str]]:
         spec, schema, wanted = self.empty.spec, self.empty.schema, list(self.feed.wanted or ())
         block, frame = spec.blocks[self.name], respell(chunk.raw.frame, wanted)
         absent = [name for name in wanted if name not in frame.columns]
@@ -126,18 +128,17 @@ class Stager:
         # Numbers stay as narrow as their source has them until a partition is read.
         worded = not_numbers(schema, self.name, wanted)
         changing = [name for name in wanted if name in worded or block.ordered or not frame[name].dtype.is_numeric()]
-        return frame.with_columns(in_frozen_types(spec, schema, self.name, Raw(frame, chunk.raw.separator), changing))[
-            wanted
-        ]
+        columns = in_frozen_types(spec, schema, self.name, Raw(frame, chunk.raw.separator), changing)
+        return frame.with_columns(columns)[wanted], absent
 
     def scattered(self, count: int, only: pl.Series | None, portion: Portion) -> Keyed:
         link = self.empty.spec.tables[self.name]
         dating = [*roles(self.empty.spec, self.name).dates, MADE_TIME]
-        for frame, table in self.frames(portion):
+        for frame, table, absent in self.frames(portion):
             newest = {name: table.newest(name) for name in dating if name in table.columns}
             whole = Whole(table.height, table.distinct_keys(link.key.values()), newest)
             # Gathered, as a slice would keep the whole chunk alive.
-            yield NOTES, Staged(frame[np.arange(min(frame.height, _EXAMPLES))], whole)
+            yield NOTES, Staged(frame[np.arange(min(frame.height, _EXAMPLES))], whole, frozenset(absent))
             frame = frame.filter(frame[LINK].is_not_null() if only is None else frame[LINK].is_in(only.implode()))
             yield from _split(frame, partition_of(frame[LINK], count))
 
@@ -156,6 +157,8 @@ def stage(
     identity = fingerprint("stage", identity, stager.identity, count, None if only is None else only.to_numpy())
     blocks = site.workers.scatter(partial(stager.scattered, count, only), portions, identity, is_passing=is_passing)
     notes: list[Staged] = site.workers.notes(blocks)
+    if absent := frozenset.intersection(*(note.absent for note in notes)):
+        raise lacking(stager.name, sorted(absent), stager.empty.spec.blocks[stager.name].at(sources[stager.name]))
     wholes = [note.whole for note in notes]
     newest = {name: pl.concat([whole.newest[name] for whole in wholes]) for name in wholes[0].newest}
     whole = Whole(sum(whole.height for whole in wholes), max(whole.keys for whole in wholes), newest)

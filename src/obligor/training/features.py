@@ -54,6 +54,7 @@ def feature_batches(engine: Engine, nodes: list[Node], site: Site) -> Iterator[p
     """The rows of `build_features`: all at once where they fit, as that is faster."""
     ids, program, done = engine.database.ids, Program(nodes, engine.database.schema), 0
     is_small = not site.is_in_use and _MATRIX_COPIES * 4 * len(nodes) * ids.height < site.memory
+    is_small |= not nodes
     for frame in [engine.compute(program).to_frame()] if is_small else engine.in_batches(program, Matrix.to_frame):
         yield ids.slice(done, frame.height or None).hstack(frame.get_columns())
         done += frame.height
