@@ -43,36 +43,36 @@ def features(root, options):
     print(f"ten times the rows: {seconds[1] / seconds[0]:.1f} times the time", flush=True)
 
 
-def aggregates(table, time, columns):
-    def one(column, stat, window):
-        within = f" FILTER ({time} >= decided - INTERVAL {INTERVALS[window]})" if window in INTERVALS else ""
-        return f'{FUNCTIONS.get(stat, stat)}({column}){within}::FLOAT AS "{table}.{column}.{stat}.{window}"'
-
-    return ", ".join(one(column, stat, window) for column in columns for stat in STATS for window in WINDOWS)
+def grouped(table, time, columns, window):
+    wanted = ", ".join(
+        f'{FUNCTIONS.get(stat, stat)}({column})::FLOAT AS "{table}.{column}.{stat}.{window}"'
+        for column in columns
+        for stat in STATS
+    )
+    within = f"WHERE {time} >= since_{window}" * (window in INTERVALS)
+    return f"LEFT JOIN (SELECT case_id, {wanted} FROM {table} {within} GROUP BY case_id) USING (case_id)"
 
 
 def duckdb(root, options):
-    """Ten ranges of cases in turn: its hash tables then fit in memory, which is much faster than spilling them."""
+    """Ten ranges of cases in turn, so that nothing spills; and one group-by a window, which is far faster
+    than FILTER.
+    """
     folder = data(root, "home_credit", options.scale)
     count = pl.scan_parquet(folder / "cases.parquet").select(pl.len()).collect().item()
-    script = [f"SET memory_limit = '4GB'; SET preserve_insertion_order = false; SET temp_directory = '{folder}/spill'"]
+    script = ["SET memory_limit = '4GB'; SET preserve_insertion_order = false; SET enable_progress_bar = false"]
+    script.append(f"SET temp_directory = '{folder}/spill'")
+    starts = ", ".join(f"(decided - INTERVAL {length})::DATE AS since_{name}" for name, length in INTERVALS.items())
+    tables = ("contracts", "opened", CONTRACT_COLUMNS), ("payments", "day", PAYMENT_COLUMNS)
+    joins = " ".join(grouped(*table, window) for table in tables for window in WINDOWS)
     for part in range(10):
         script.append(f"""
-            COPY (
-                WITH c AS (
-                    SELECT case_id, decided FROM '{folder}/cases.parquet'
-                    WHERE case_id >= {count * part // 10} AND case_id < {count * (part + 1) // 10}
-                ),
-                k AS MATERIALIZED (
-                    SELECT * FROM c JOIN '{folder}/contracts_*.parquet' USING (case_id) WHERE opened < decided
-                ),
-                a AS (SELECT case_id, {aggregates("contracts", "opened", CONTRACT_COLUMNS)} FROM k GROUP BY case_id),
-                b AS (
-                    SELECT case_id, {aggregates("payments", "day", PAYMENT_COLUMNS)}
-                    FROM k JOIN '{folder}/payments_*.parquet' USING (contract_id) WHERE day < decided GROUP BY case_id
-                )
-                SELECT * EXCLUDE (decided) FROM c LEFT JOIN a USING (case_id) LEFT JOIN b USING (case_id)
-            ) TO '{folder}/theirs_{part}.parquet'""")
+            CREATE OR REPLACE TEMP TABLE cases AS SELECT case_id, decided, {starts} FROM '{folder}/cases.parquet'
+            WHERE case_id >= {count * part // 10} AND case_id < {count * (part + 1) // 10};
+            CREATE OR REPLACE TEMP TABLE contracts AS SELECT *
+            FROM cases JOIN '{folder}/contracts_*.parquet' USING (case_id) WHERE opened < decided;
+            CREATE OR REPLACE TEMP TABLE payments AS SELECT p.*, case_id, COLUMNS('^since_')
+            FROM contracts JOIN '{folder}/payments_*.parquet' p USING (contract_id) WHERE day < decided;
+            COPY (SELECT * FROM (SELECT case_id FROM cases) {joins}) TO '{folder}/theirs_{part}.parquet'""")
     (folder / "query.sql").write_text(";".join(script))
     code = "import duckdb, sys; duckdb.execute(open(sys.argv[1]).read())"
     seconds, peak = measured(sys.executable, "-c", code, folder / "query.sql")
