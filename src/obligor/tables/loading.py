@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.execution.threads import thread_map
 from obligor.spec import CASES, Spec
 from obligor.spec.reading import Reading
 from obligor.tables.database import Database, Typed, finish, put_column, source_columns, with_tables
@@ -80,7 +81,9 @@ def not_numbers(schema: Schema, name: str, columns: Iterable[str]) -> list[str]:
 
 def in_frozen_types(spec: Spec, schema: Schema, name: str, raw: Raw, columns: Iterable[str]) -> list[pl.Series]:
     typist, frozen = Typist(name, spec.blocks[name], raw), schema.tables[name].columns
-    return [typist.read(raw.frame.get_column(column), frozen[column]) for column in columns]
+    return thread_map(
+        lambda column: typist.read(raw.frame.get_column(column), frozen[column]), list(columns), rows=raw.frame.height
+    )
 
 
 def lacking(name: str, columns: list[str], reading: Reading) -> DataError:
@@ -111,15 +114,18 @@ def _infer(spec: Spec, name: str, raw: Raw) -> Table:
     typist, table = Typist(name, block, raw), Table(name, TableSchema(columns={}), {}, raw.frame.height, block.derive)
     used = {*role.structure, *role.keys, *role.labelling, *read_by_sql(spec, name)}
     reported = [*spec.cases.segments, *spec.cases.protected]
-    for column in raw.frame:
-        if column.name not in used and matches(column.name, block.ignore) and not matches(column.name, reported):
-            continue
+    kept = [c for c in raw.frame if c.name in used or not matches(c.name, block.ignore) or matches(c.name, reported)]
+
+    def read(column: pl.Series) -> tuple[Column, pl.Series]:
         if name == CASES and column.name == spec.cases.target:
             declared = Column(kind="category")
         else:
             declared = typist.infer(column, is_key=column.name in role.keys, is_date=column.name in role.dates)
         typed = typist.read(column, declared)
-        table.schema.columns[column.name] = freeze_column(declared, column, typed)
+        return freeze_column(declared, column, typed), typed
+
+    for declared, typed in thread_map(read, kept, rows=raw.frame.height):
+        table.schema.columns[typed.name] = declared
         put_column(table, typist, typed)
     return table
 
