@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from obligor.errors import DataError
 from obligor.execution.site import Site
 from obligor.execution.workers import NOTES, Keyed, fingerprint
-from obligor.partitions.feeds import Feed, Portion, working_bytes
+from obligor.partitions.feeds import Feed, Portion, naming, working_bytes
 from obligor.spec import Spec
-from obligor.tables.frames import Raw, concat, fold, respell
+from obligor.tables.frames import Raw, concat, respell
 from obligor.tables.loading import spelled_out
+from obligor.tables.sources import check_shards
 
 _SAMPLE_BYTES = 100 * 2**20  # Of working memory. A smaller table is taken whole.
 _FIRST_ROWS, _ODD_ROWS = 200, 20
@@ -24,13 +24,9 @@ def sample_of(spec: Spec, name: str, sources: Mapping[str, Any], site: Site) -> 
     every = 1 + working_bytes(spec, name, sources, site) // _SAMPLE_BYTES
     identity = fingerprint("survey", identity, every, spec.tables[name].model_dump_json())
     found = site.workers.notes(site.workers.scatter(partial(_sampled, feed, every), portions, identity))
-    firsts: dict[str, tuple[Any, set[str]]] = {}
-    for part, file, raw in found:
-        first, header = firsts.setdefault(part, (file, set(map(fold, raw.frame.columns))))
-        if odd := header ^ set(map(fold, raw.frame.columns)):
-            raise DataError(
-                f"table {name!r}: only one of {first} and {file} has the column {min(odd)!r}; shards need equal columns"
-            )
+    with naming(name):
+        for source in dict.fromkeys(part for part, _, _ in found):
+            check_shards([(file, raw) for part, file, raw in found if part == source])
     return Raw(concat([raw.frame for _, _, raw in found]), found[0][2].separator)
 
 

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -200,11 +200,15 @@ def read_source(reading: Reading, *, wanted: Collection[str] | None = None, as_t
     if isinstance(reading.source, pl.DataFrame):
         return Raw(reading.source)
     shards = [(piece.file, raw) for piece in pieces_of(reading) for raw in piece.read(wanted, as_text)]
+    check_shards(shards)
+    return Raw(concat([shard.frame for _, shard in shards]), shards[0][1].separator)
+
+
+def check_shards(shards: Sequence[tuple[Path | None, Raw]]) -> None:
     first, model = shards[0]
     for file, shard in shards[1:]:
         if odd := set(map(fold, shard.frame.columns)) ^ set(map(fold, model.frame.columns)):
             raise DataError(f"only one of {first} and {file} has the column {min(odd)!r}; shards need equal columns")
-    return Raw(concat([shard.frame for _, shard in shards]), model.separator)
 
 
 def columns_of(reading: Reading) -> list[str]:

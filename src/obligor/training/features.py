@@ -56,7 +56,7 @@ def feature_batches(engine: Engine, nodes: list[Node], site: Site) -> Iterator[p
     is_small = not site.is_in_use and _MATRIX_COPIES * 4 * len(nodes) * ids.height < site.memory
     is_small |= not nodes
     for frame in [engine.compute(program).to_frame()] if is_small else engine.in_batches(program, Matrix.to_frame):
-        yield ids.slice(done, frame.height or None).hstack(frame.get_columns())
+        yield (ids if is_small else ids.slice(done, frame.height)).hstack(frame.get_columns())
         done += frame.height
 
 
