@@ -64,9 +64,15 @@ def test_a_pattern_gives_each_column_the_statistics_that_suit_it():
         table = {"order": "n", "stats": [], "features": [{"columns": columns, "stats": ["mean", "last"]}]}
         return obligor.build_features(with_history(rows, **table)).drop("id").row(0, named=True)
 
-    assert names("*#D") == {"h.v_1d.mean.all": 3, "h.v_1d.last.all": 5, "h.v_2d.last.all": "b"}
+    assert names("*{digit}D") == {"h.v_1d.mean.all": 3, "h.v_1d.last.all": 5, "h.v_2d.last.all": "b"}
     with pytest.raises(obligor.SpecError, match="mean needs numbers"):
         names("v_2d")
+
+
+def test_a_hash_in_a_pattern_is_only_a_hash():
+    cases = pl.DataFrame({"id": [1, 2, 3], "bad": [0, 1, 0], "account #": [5, 9, 6], "late_30": [0, 2, 1]})
+    spec = {"cases": {"source": cases, "id": "id", "target": "bad", "ignore": ["*#"]}}
+    assert obligor.build_features(spec).columns == ["id", "cases.late_30"]
 
 
 def test_a_declared_feature_is_the_same_alone_as_among_the_proposed():

@@ -4,13 +4,13 @@ import errno
 import os
 import signal
 import subprocess
-import time
+import sys
 import tomllib
 
 import numpy as np
 import polars as pl
 import pytest
-from conftest import COMMAND, flat_cases, flat_spec, run
+from conftest import flat_cases, flat_spec, run
 from polars.testing import assert_frame_equal
 
 import obligor
@@ -21,6 +21,21 @@ from obligor.partitions import survey, tasks
 
 TINY = "1MB"
 LENDER = simulate(1200, seed=3)
+
+# The command, killed just as it is about to put its nth scratch file in place.
+DYING = """
+import itertools, os, signal, sys
+from obligor.cli import main
+
+last, files = int(sys.argv.pop(1)), itertools.count(1)
+
+def die(event, arguments):
+    if event == "os.rename" and str(arguments[0]).endswith(".draft") and next(files) == last:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(die)
+main()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -195,12 +210,10 @@ def test_a_second_fit_computes_nothing_again_and_a_change_is_never_served_stale(
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_scores(tmp_path, own_scratch):
     spec = LENDER.write(tmp_path)
     arguments = ["fit", spec, "--out", tmp_path / "model", "--work", "2", "--memory", TINY]
-    for files in (3, 40, 90):
-        with subprocess.Popen([COMMAND, *arguments], stderr=subprocess.DEVNULL) as running:
-            while running.poll() is None and len(list(own_scratch.glob("*/*"))) < files:
-                time.sleep(0.005)
-            running.kill()
-        assert running.returncode == -signal.SIGKILL
+    for files in (3, 30, 30):
+        killed = subprocess.run([sys.executable, "-c", DYING, str(files), *arguments], capture_output=True)
+        assert killed.returncode == -signal.SIGKILL
+        assert list(own_scratch.glob("*/*.draft"))
     torn = max(own_scratch.glob("*/0"), key=lambda path: path.stat().st_size)
     torn.write_bytes(torn.read_bytes()[:-100])  # As a power cut leaves it.
     assert run(*arguments).returncode == 0

@@ -45,8 +45,8 @@ class Scratch:
             # It holds customers' rows, and pickles that this process will load.
             if hasattr(os, "getuid") and (facts.st_uid != os.getuid() or facts.st_mode & 0o022):
                 raise DataError(f"others can write to {self.root}; choose a folder of your own with --scratch")
+            self._marker.touch()  # First, so that of two runs that start together neither trims the other's work.
             self._trim()
-            self._marker.touch()
 
     @contextmanager
     def explaining(self) -> Iterator[None]:

@@ -61,7 +61,7 @@ class Block(Reading):
     ignore: Names = []
     """Columns that never become features.
 
-    Here and in the keys below, `*` matches any text, and in such a pattern `#` matches a digit.
+    Here and in the keys below, `*` matches any text, and in such a pattern `{digit}` matches a digit.
     """
     trust: Names = []
     """Columns that you vouch were known at the cutoff. They never stop the audit."""

@@ -24,11 +24,11 @@ _NEARLY_ALL = 0.9  # A column this numeric holds numbers, and its odd cells are 
 @lru_cache(20_000)
 def _fits(name: str, pattern: str) -> bool:
     escaped = fold(pattern).replace("[", "[[]")
-    return fnmatchcase(fold(name), escaped.replace("#", "[0-9#]") if "*" in pattern else escaped)
+    return fnmatchcase(fold(name), escaped.replace("{digit}", "[0-9]") if "*" in pattern else escaped)
 
 
 def matches(name: str, patterns: Collection[str]) -> bool:
-    """Whether a name is listed, exactly or by a pattern in which `*` stands for any text and `#` for a digit."""
+    """Whether a name is listed, exactly or by a pattern in which `*` stands for any text and `{digit}` for one."""
     return any(_fits(name, pattern) for pattern in patterns)
 
 
