@@ -43,7 +43,7 @@ def _later_date(evidence: Evidence, profile: Profile, rows: Rows, column: str) -
     view, name = profile.engine.view, rows.table
     assert rows.case is not None
     times, now = (
-        rows.gather(micros(view.tables[name].columns[column]), NO_TIME),
+        rows.times(view.tables[name].columns[column]),
         view.clock.now[view.clock.moment[rows.case]],
     )
     is_filled = times != NO_TIME

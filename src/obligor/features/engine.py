@@ -21,7 +21,6 @@ from obligor.features.visibility import View
 from obligor.spec import CASES, DAY, Spec
 from obligor.tables.database import Database
 from obligor.tables.schema import Schema
-from obligor.tables.table import micros
 
 _NO_TREES = np.zeros((0, 5, WIDTH))
 _MANY_ROWS = 1_000_000
@@ -150,25 +149,13 @@ class Engine:
 
         `is_seen` says that the slices hold only visible rows already.
         """
-        is_plain = not below and (is_seen or not self.view.is_gated(job.table))
-        if is_plain and not is_seen and (slices.end - slices.start).sum() < len(slices.rows) / 3:
-            slices = slices.expanded()  # A batch of cases must not pay for the whole table.
-        if is_plain and job.per:
-            slices = self._regroup(slices, job.per, job.inner)
-        remaining = []
-        for subset in job.subsets:
-            if is_plain and (job.per or not subset.is_per_case):
-                self._reduce(slices, subset, out)
-            elif (
-                is_plain and not subset.subset and not subset.columns and not job.inner.nodes
-            ):  # Picks need only the last rows.
-                start, _ = self.view.window(slices, f"last{max(pick.position for _, pick in subset.picks)}")
-                self._reduce(replace(slices, start=start).expanded(), subset, out)
-            elif is_plain and not job.inner.nodes and (narrowed := self._narrowed(slices, subset)) is not slices:
-                for part, chunk in narrowed.chunks():
-                    self._reduce(chunk.expanded(), subset, out[:, part])
-            else:
-                remaining.append(subset)
+        remaining = job.subsets
+        if not below and (is_seen or not self.view.is_gated(job.table)):
+            if not is_seen and (slices.end - slices.start).sum() < len(slices.rows) / 3:
+                slices = slices.expanded()  # A batch of cases must not pay for the whole table.
+            if job.per:
+                slices = self._regroup(slices, job.per, job.inner)
+            remaining = [subset for subset in job.subsets if not self._short_cut(job, slices, subset, out)]
         for part, chunk in slices.chunks() if remaining else ():
             own = reduce(self.view.descend, below, chunk.expanded() if is_seen else self.view.own(chunk))
             if job.per:
@@ -180,6 +167,22 @@ class Engine:
             for subset in remaining:
                 self._reduce(own, subset, out[:, part])
 
+    def _short_cut(self, job: HistoryJob, slices: Slices, subset: SubsetJob, out: np.ndarray) -> bool:
+        """Reduce visible rows without copying all of them for each case, if that can be done."""
+        if job.per or not subset.is_per_case:
+            self._reduce(slices, subset, out)
+        elif job.inner.nodes:
+            return False
+        elif not subset.subset and not subset.columns:  # Picks need only the last rows.
+            start, _ = self.view.window(slices, f"last{max(pick.position for _, pick in subset.picks)}")
+            self._reduce(replace(slices, start=start).expanded(), subset, out)
+        elif (narrowed := self._narrowed(slices, subset)) is not slices:
+            for part, chunk in narrowed.chunks():
+                self._reduce(chunk.expanded(), subset, out[:, part])
+        else:
+            return False
+        return True
+
     def _narrowed(self, slices: Slices, job: SubsetJob) -> Slices:
         """Without the rows that are too old for any case's window by another date, so that fewer need copying."""
         table = self.view.tables[slices.rows.table]
@@ -188,7 +191,7 @@ class Engine:
                 continue
             if not table.schema.columns[part.of.column].is_per_case:
                 earliest = self.view.clock.back(str(part.value)).min()
-                slices = slices.where(slices.rows.gather(micros(table.columns[part.of.column])) >= earliest)
+                slices = slices.where(slices.rows.times(table.columns[part.of.column]) >= earliest)
         return slices
 
     def _reduce(self, slices: Slices, job: SubsetJob, out: np.ndarray) -> None:

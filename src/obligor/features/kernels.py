@@ -1,159 +1,27 @@
-"""The compiled loops. Each has one signature, releases the GIL, and is cached on disk.
+"""The compiled loops that read columns in a history's order, and reduce its slices."""
 
-Large arrays are allocated by the caller, because NumPy asks for huge pages and Numba does not.
-"""
-
-import time
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
-from numba.core import event
 
-from obligor.execution.progress import notice
-from obligor.features.lanes import WIDTH, if_equal, if_less, intrinsic, lanes, load, root, store
-from obligor.spec import DAY
+from obligor.features.compiling import INTS, INTS_OUT, kernel
+from obligor.features.lanes import WIDTH, if_equal, if_less, intrinsic, lanes, load, prefetch, root, store
 
 MOMENTS = ("count", "sum", "mean", "min", "max", "std", "range")
 SEQUENCE_SIGNATURE = types.float64(types.CPointer(types.float64), types.CPointer(types.int64), types.int64, types.int64)
-_SECOND = 1_000_000
 BLOCK = 32  # Rows in a leaf of the summary tree.
 LONG = 8 * BLOCK  # Slices longer than this use the tree, where there is one.
+# These loops wait on memory, not on arithmetic, so each asks for what it will need this many steps on.
+_ROWS_AHEAD, _QUERIES_AHEAD = 24, 4
 
-_FLOATS, _INTS = (types.Array(kind, 1, "C", readonly=True) for kind in (types.float64, types.int64))
+_FLOATS = types.Array(types.float64, 1, "C", readonly=True)
 _GRID = types.Array(types.int64, 2, "C", readonly=True)
 _BLOCK, _COLUMN = types.float64[:, ::1], types.float64[:]
 _MATRIX = types.float32[:, :]
-_KERNELS: list[Callable[[], Any]] = []
-
-helper = numba.njit(cache=True, error_model="numpy")
 
 
-class _CompileWatch(event.Listener):
-    """Says why a first run is slow, and times it so that the budget can leave it out."""
-
-    seconds = 0.0
-    _depth = 0
-    _has_spoken = False
-
-    def on_start(self, happening: Any) -> None:
-        if not self._has_spoken and happening.data["module"].startswith("obligor"):
-            self._has_spoken = True
-            notice("Compiling the feature kernels. Each is compiled once; all of them take up to half a minute.")
-        if self._depth == 0:
-            self._started = time.perf_counter()
-        self._depth += 1
-
-    def on_end(self, _happening: Any) -> None:
-        self._depth -= 1
-        if self._depth == 0:
-            self.seconds += time.perf_counter() - self._started
-
-
-compiling = _CompileWatch()
-event.register("numba:run_pass", compiling)
-
-
-def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compile, or load from the cache, on first use rather than on import."""
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = cache(lambda: numba.njit(arguments, cache=True, nogil=True, error_model="numpy")(function))
-        _KERNELS.append(compiled)
-        return lambda *values: compiled()(*values)
-
-    return decorate
-
-
-def load_kernels() -> None:
-    for compiled in _KERNELS:
-        compiled()
-
-
-@kernel(_INTS, _INTS, types.int64[::1], types.int64[::1])
-def number_keys(keys: np.ndarray, probes: np.ndarray, key_groups: np.ndarray, probe_groups: np.ndarray) -> int:
-    """Number the distinct `keys` by first appearance, and look up each probe (-1 if absent). Returns how many."""
-    if len(keys) == 0:
-        for row in range(len(probes)):
-            probe_groups[row] = -1
-        return 0
-    low = high = keys[0]
-    for key in keys:
-        low, high = min(low, key), max(high, key)
-    # Keys that lie close together index the table directly; others are hashed into it.
-    is_dense = float(high) - float(low) < 4.0 * len(keys)
-    bits = 1
-    while 1 << bits < (high - low + 1 if is_dense else 2 * len(keys)):
-        bits += 1
-    slots = np.zeros(1 << bits, np.int32)
-    seen, count = np.empty(len(keys), np.int64), 0
-    for side in range(2):
-        values, groups = (keys, key_groups) if side == 0 else (probes, probe_groups)
-        for row in range(len(values)):
-            key = values[row]
-            if key < low or key > high:
-                groups[row] = -1
-                continue
-            slot = key - low
-            if not is_dense:
-                slot = ((key * -7046029254386353131) >> (64 - bits)) & ((1 << bits) - 1)
-                while slots[slot] and seen[slots[slot] - 1] != key:
-                    slot = (slot + 1) & ((1 << bits) - 1)
-            if side == 0 and not slots[slot]:
-                seen[count] = key
-                count += 1
-                slots[slot] = count
-            groups[row] = slots[slot] - 1
-    return count
-
-
-@kernel(_INTS, types.int64)
-def coarsest_unit(ticks: np.ndarray, earliest: int) -> int:
-    """A day or a second, if all ticks lie whole such units apart, and otherwise 1."""
-    are_days = True
-    for tick in ticks:
-        if are_days and np.uint64(tick - earliest) % np.uint64(DAY):
-            are_days = False
-        if not are_days and np.uint64(tick - earliest) % np.uint64(_SECOND):
-            return 1
-    return DAY if are_days else _SECOND
-
-
-@kernel(_INTS, _INTS, *[types.int64] * 4, types.int64[::1])
-def pack(
-    groups: np.ndarray, ticks: np.ndarray, earliest: int, unit: int, tick_bits: int, row_bits: int, packed: np.ndarray
-) -> None:
-    """Each row's group, tick and position in one integer that sorts in that order."""
-    for row in range(len(groups)):
-        since = ticks[row] - earliest  # Dividing by a constant is several times faster than by a variable.
-        tick = since // DAY if unit == DAY else since // _SECOND if unit == _SECOND else since
-        packed[row] = (groups[row] << tick_bits | tick) << row_bits | row
-
-
-@kernel(_INTS, *[types.int64] * 4, *[types.int64[::1]] * 3)
-def unpack(
-    packed: np.ndarray,
-    earliest: int,
-    unit: int,
-    tick_bits: int,
-    row_bits: int,
-    positions: np.ndarray,
-    ticks: np.ndarray,
-    starts: np.ndarray,
-) -> None:
-    """Take sorted rows apart again. `starts` must come in as zeros."""
-    for row in range(len(packed)):
-        positions[row] = packed[row] & (1 << row_bits) - 1
-        ticks[row] = (packed[row] >> row_bits & (1 << tick_bits) - 1) * unit + earliest
-        starts[(packed[row] >> row_bits + tick_bits) + 1] = row + 1
-    for group in range(1, len(starts)):
-        starts[group] = max(starts[group], starts[group - 1])
-
-
-@kernel(_FLOATS, _INTS, types.float64[::1])
+@kernel(_FLOATS, INTS, types.float64[::1])
 def gather_finite(column: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
     """A column's values at some positions. An absent row (-1) and an infinity both read as missing."""
     for row in range(len(positions)):
@@ -161,30 +29,34 @@ def gather_finite(column: np.ndarray, positions: np.ndarray, out: np.ndarray) ->
         out[row] = value if abs(value) != np.inf else np.nan
 
 
-@kernel(_INTS, types.int64, types.int64, types.int64[::1])
+@kernel(INTS, types.int64, types.int64, INTS_OUT)
 def invert(positions: np.ndarray, first: int, last: int, places: np.ndarray) -> None:
     for place in range(first, last):
-        places[positions[place]] = place
+        places[np.uint64(positions[place])] = place
 
 
-@kernel(*[_FLOATS] * WIDTH, _INTS, _BLOCK)
+@kernel(*[_FLOATS] * WIDTH, INTS, _BLOCK)
 def scatter_finite(
     a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:
     """Send four columns' rows to their places (-1: nowhere). That is one cache miss a row, where gathering has four."""
     zero = lanes(0.0, 0.0, 0.0, 0.0)
     for row in range(len(places)):
+        prefetch(out, WIDTH * places[min(row + _ROWS_AHEAD, len(places) - 1)])
         if places[row] >= 0:
             value = lanes(a[row], b[row], c[row], d[row])
             store(out, places[row], value + value * zero)  # Infinity times zero is NaN.
 
 
-@kernel(_INTS, _INTS, _INTS, _INTS, types.int64[::1])
+@kernel(INTS, INTS, INTS, INTS, INTS_OUT)
 def first_at_or_after(
     times: np.ndarray, start: np.ndarray, end: np.ndarray, limit: np.ndarray, out: np.ndarray
 ) -> None:
     """For each sorted slice, the position of its first time that is not before the slice's limit."""
     for query in range(len(start)):
+        coming = min(query + 4 * _QUERIES_AHEAD, len(start) - 1)
+        for quarter in range(1, 5):
+            prefetch(times, start[coming] + (end[coming] - start[coming] - 1) * quarter // 4)
         low, size, bound = start[query], end[query] - start[query], limit[query]
         while size > 1:
             half = size >> 1
@@ -193,31 +65,30 @@ def first_at_or_after(
         out[query] = low + (size == 1 and times[low] < bound)
 
 
-@helper
-def sort_span(values: Any, start: int, end: int) -> None:
-    """Shell sort, in place, NaN first. It allocates nothing, which is what counts on short spans."""
-    gap = 1
-    while gap * 6 < end - start:
-        gap = gap * 9 // 4 + 2
-    while gap:
-        for at in range(start + gap, end):
-            value, to = values[at], at
-            while to - gap >= start and (
-                values[to - gap] > value or (value != value and values[to - gap] == values[to - gap])
-            ):
-                values[to] = values[to - gap]
-                to -= gap
-            values[to] = value
-        gap = (gap - 2) * 4 // 9 + 1 if gap > 1 else 0
-
-
 @kernel(_BLOCK, _GRID)
 def sort_ties(block: np.ndarray, runs: np.ndarray) -> None:
-    """Order each run of simultaneous rows by value, so that no result depends on the order of the file."""
-    columns = block[:, 0], block[:, 1], block[:, 2], block[:, 3]
+    """Order each run of simultaneous rows by value, NaN first, so that no result depends on the order of the file.
+
+    Batcher's merge exchange compares the same rows whatever they hold, so it sorts four columns at once.
+    """
     for run in range(runs.shape[1]):
-        for column in columns:
-            sort_span(column, runs[0, run], runs[1, run])
+        coming = runs[0, min(run + _ROWS_AHEAD, runs.shape[1] - 1)]
+        prefetch(block, WIDTH * coming)
+        prefetch(block, WIDTH * (coming + 1))
+        start, size, half = runs[0, run], runs[1, run] - runs[0, run], 1
+        while 2 * half < size:
+            half *= 2
+        bit = half
+        while bit:
+            gap, reach, side = bit, half, 0
+            while gap:
+                for first in range(side, size - gap, 2 * bit):
+                    for row in range(start + first, start + min(first + bit, size - gap)):
+                        a, b = load(block, row), load(block, row + gap)
+                        store(block, row, if_equal(b, b, if_less(b, a, b, a), b))
+                        store(block, row + gap, if_equal(b, b, if_less(b, a, a, b), a))
+                gap, reach, side = reach - bit, reach // 2, bit
+            bit //= 2
 
 
 @kernel(_COLUMN)
@@ -259,11 +130,14 @@ def reduce_moments(
     Each job is a window and the end of its `outputs`; each of those is a slot (moment * WIDTH + column) and a row of
     `out`. A window that extends the one before it carries on from there, so nested windows share one backward pass.
     """
-    leaves, results = trees.shape[0] // 2, np.empty(len(MOMENTS) * WIDTH)
+    leaves, results, widest = trees.shape[0] // 2, np.empty(len(MOMENTS) * WIDTH), jobs[-1, 0]
     zero, one, nan = lanes(0.0, 0.0, 0.0, 0.0), lanes(1.0, 1.0, 1.0, 1.0), lanes(np.nan, np.nan, np.nan, np.nan)
     infinity = lanes(np.inf, np.inf, np.inf, np.inf)
     count, total, offsets, squares, centre, low, high = zero, zero, zero, zero, zero, zero, zero
     for query in range(np.uint64(first), np.uint64(last)):
+        coming = min(np.int64(query) + _QUERIES_AHEAD, np.int64(last - 1))
+        for row in range(max(starts[widest, coming], ends[widest, coming] - LONG), ends[widest, coming], 2):
+            prefetch(values, WIDTH * row)
         at, end, written = -1, -1, np.uint64(0)
         for job in range(len(jobs)):
             window = np.uint64(jobs[job, 0])
@@ -331,7 +205,7 @@ def _call(_context: Any, address: Any, values: Any, times: Any, count: Any, cuto
     return types.float64(*[types.int64] * 5), generate
 
 
-@kernel(_COLUMN, _INTS, _INTS, _GRID, _GRID, _GRID, types.int64, types.int64, types.int64[:, ::1], _MATRIX)
+@kernel(_COLUMN, INTS, INTS, _GRID, _GRID, _GRID, types.int64, types.int64, types.int64[:, ::1], _MATRIX)
 def reduce_sequences(
     values: np.ndarray,
     times: np.ndarray,

@@ -60,6 +60,22 @@ def store(_context: Any, array: Any, row: Any, value: Any) -> Any:
     return types.void(array, types.int64, _LANES), generate
 
 
+@intrinsic
+def prefetch(_context: Any, array: Any, cell: Any) -> Any:
+    """Start to bring a C-ordered array's cell into the cache. A cell outside the array does no harm."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        for_reading, into_nearest_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+            [builder.bitcast(address, cgutils.voidptr_t), for_reading, into_nearest_cache, as_data],
+        )
+
+    return types.void(array, types.int64), generate
+
+
 def _choice(comparison: str) -> Any:
     @intrinsic
     def choose(_context: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:

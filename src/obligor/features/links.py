@@ -1,20 +1,23 @@
 """Number the keys of a link, and order a history's rows by key and time."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from obligor.features import kernels
+from obligor.execution.threads import spans, thread_map
+from obligor.features import ordering
 from obligor.tables.keys import comparable
 from obligor.tables.text import FEW
 
 _NONE = np.empty(0, np.int64)
+_BUCKET_ROWS, _MOST_BUCKETS = 16_384, 1024
 
 
 def _number(keys: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     key_groups, probe_groups = np.empty(len(keys), np.int64), np.empty(len(probes), np.int64)
-    return key_groups, probe_groups, kernels.number_keys(keys, probes, key_groups, probe_groups)
+    return key_groups, probe_groups, ordering.number_keys(keys, probes, key_groups, probe_groups)
 
 
 def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,19 +68,31 @@ def match(
 
 
 def order_rows(groups: np.ndarray, ticks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sort rows by group, then tick. Returns their positions, their ticks, and where each group starts."""
-    if not len(groups):
-        return _NONE, _NONE, np.zeros(count + 1, np.int64)
-    # One sort of packed integers is many times faster than an indirect sort.
-    row_bits, earliest = len(groups).bit_length(), int(ticks.min())
-    unit = kernels.coarsest_unit(ticks, earliest)
-    tick_bits = ((int(ticks.max()) - earliest) // unit).bit_length()
-    if count.bit_length() + tick_bits + row_bits > 63:
-        by_tick = pl.Series(ticks).arg_sort().to_numpy().astype(np.int64)
-        positions, _, starts = order_rows(groups[by_tick], np.zeros(len(groups), np.int64), count)
-        return by_tick[positions], ticks[by_tick[positions]], starts
-    kernels.pack(groups, ticks, earliest, unit, tick_bits, row_bits, packed := np.empty(len(groups), np.int64))
-    ordered = np.sort(packed) if len(packed) < 10_000 else pl.Series(packed).sort().to_numpy()
-    result = packed, np.empty_like(packed), np.zeros(count + 1, np.int64)
-    kernels.unpack(ordered, earliest, unit, tick_bits, row_bits, *result)
-    return result
+    """Sort rows by group, then tick, leaving out those with no group (-1) or no time.
+
+    Returns their positions, their ticks, and where each group starts.
+    """
+    group_bits = (count // min(1 + len(groups) // _BUCKET_ROWS, _MOST_BUCKETS)).bit_length()
+    bits, buckets, parts = (group_bits, len(groups).bit_length()), 1 + (count >> group_bits), spans(len(groups))
+
+    def deal(cursors: np.ndarray, *out: np.ndarray) -> None:
+        thread_map(
+            lambda part: ordering.deal(groups, ticks, *parts[part], *bits, cursors[part], *out),
+            range(len(parts)),
+            rows=len(groups),
+        )
+
+    deal(counts := np.zeros((len(parts), buckets), np.int64), _NONE, _NONE)
+    sizes, edges = counts.sum(axis=0), np.zeros(buckets + 1, np.int64)
+    sizes.cumsum(out=edges[1:])
+    positions, ordered = np.empty(edges[-1], np.int64), np.empty(edges[-1], np.int64)
+    deal(edges[:-1] + counts.cumsum(axis=0) - counts, positions, ordered)
+    starts = np.zeros(1 + (buckets << group_bits), np.int64)
+
+    def sort(run: tuple[int, int]) -> None:
+        spare = np.empty((2, sizes[slice(*run)].max(initial=0)), np.int64)
+        ordering.sort_buckets(edges, *run, *bits, positions, ordered, starts[1:], *spare)
+
+    cuts = [*edges.searchsorted([first for first, _ in spans(len(positions))]), buckets]
+    thread_map(sort, list(pairwise(cuts)), rows=len(positions))
+    return positions, ordered, starts[: count + 1]

@@ -143,9 +143,7 @@ class Profile:
             field = replace(field, sentinels=tuple(sentinels))
             column = ColumnProfile(field, reader.values(field, self.rows), [], sentinels)
         if field.column in table.uncleaned:
-            before = self.engine.view.look_up(self.rows, field.table).numbers(
-                table.numbers(field.column, cleaned=False)
-            )
+            before = self.engine.view.look_up(self.rows, field.table).numbers(table.uncleaned[field.column])
             blanked = np.unique(before[np.isnan(column.values) & np.isfinite(before)]).tolist()
             column.flags = blanked if len(blanked) <= 5 else column.flags
         return column

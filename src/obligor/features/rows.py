@@ -5,10 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from obligor.execution.threads import spans, thread_map
 from obligor.features import kernels
+from obligor.tables.table import NO_TIME, micros, with_nan
 
+_SHORT_COLUMN = 10_000
 _PAIRS_AT_ONCE = 3_000_000  # Bounds the memory for rows that must be copied out for each case.
 
 
@@ -42,11 +45,26 @@ class Rows:
             self._places = places
         return self._places
 
-    def numbers(self, column: np.ndarray) -> np.ndarray:
-        """A fresh array of a whole column of floats at these rows, with NaN for anything not finite."""
-        out = np.empty(len(self.positions))
-        kernels.gather_finite(column, self.positions, out)
+    def numbers(self, column: pl.Series | np.ndarray) -> np.ndarray:
+        """A fresh array of a whole column's numbers at these rows, with NaN for anything not finite."""
+        rows, out = self, np.empty(len(self))
+        if isinstance(column, pl.Series):
+            rows, column = self._near(column)
+            column = with_nan(column if column.dtype == pl.Float64 else column.cast(pl.Float64))
+        kernels.gather_finite(column, rows.positions, out)
         return out
+
+    def times(self, column: pl.Series) -> np.ndarray:
+        """A whole column's datetimes at these rows, in microseconds."""
+        rows, column = self._near(column)
+        return rows.gather(micros(column), NO_TIME)
+
+    def _near(self, column: pl.Series) -> tuple["Rows", pl.Series]:
+        """NumPy needs a copy of a column with gaps, so a few rows of a long one are cut out first."""
+        if len(column) < _SHORT_COLUMN + 4 * len(self) or not column.has_nulls():
+            return self, column
+        positions = np.where(self.positions < 0, -1, np.arange(len(self)))
+        return replace(self, positions=positions), column[self.positions.clip(0)]
 
     def gather(self, column: np.ndarray, absent: int = 0) -> np.ndarray:
         if not self.has_absent:

@@ -14,7 +14,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from obligor.features.kernels import MOMENTS, SEQUENCE_SIGNATURE, helper, load_kernels, sort_span
+from obligor.features.compiling import helper, load_kernels
+from obligor.features.kernels import MOMENTS, SEQUENCE_SIGNATURE
 from obligor.spec import DAY
 
 Pointer = Any
@@ -113,11 +114,27 @@ def since_last(x: Pointer, t: Pointer, n: int, cutoff: int) -> float:
 
 
 @helper
+def _sort_span(values: np.ndarray, start: int, end: int) -> None:
+    """Shell sort, in place. It allocates nothing, which is what counts on short spans."""
+    gap = 1
+    while gap * 6 < end - start:
+        gap = gap * 9 // 4 + 2
+    while gap:
+        for at in range(start + gap, end):
+            value, to = values[at], at
+            while to - gap >= start and values[to - gap] > value:
+                values[to] = values[to - gap]
+                to -= gap
+            values[to] = value
+        gap = (gap - 2) * 4 // 9 + 1 if gap > 1 else 0
+
+
+@helper
 def _sorted(x: Pointer, n: int) -> np.ndarray:
     values = np.empty(n)
     for at in range(n):
         values[at] = x[at]
-    sort_span(values, 0, n)
+    _sort_span(values, 0, n)
     return values
 
 
@@ -185,7 +202,7 @@ def _quantile(x: Pointer, n: int, level: float) -> float:
             values[at], values[equal] = values[equal], value
             equal += value == pivot
         low, high = (wanted, wanted) if wanted < equal else (equal, high)
-    sort_span(values, low, high)
+    _sort_span(values, low, high)
     above = values[n - 1]
     for at in range(wanted + 1, n):
         above = min(above, values[at])

@@ -22,7 +22,8 @@ from obligor.tables.text import as_text
 from obligor.tables.typing import matches
 
 WORD = r"[^\W\d_]{2,}"
-_CHUNK = 1 << 16  # Rows that stay in the cache between Polars and a kernel.
+_MANY_ROWS = 1 << 16
+_CHUNK = 1 << 18  # Rows that stay in the cache between Polars and a kernel.
 
 
 class Reader:
@@ -59,7 +60,7 @@ class Reader:
         """Up to WIDTH features side by side, as the kernels take them. None stands for the rows themselves."""
         table = self.tables[rows.table]
         spare = np.empty((len(rows) + 1) * WIDTH)
-        aligned = -spare.ctypes.data % 32 // 8 if len(rows) > _CHUNK else 0  # So that no row straddles two cache lines.
+        aligned = -spare.ctypes.data % 32 // 8 if len(rows) > _MANY_ROWS else 0  # No row straddles two cache lines.
         block = spare[aligned : aligned + len(rows) * WIDTH].reshape(-1, WIDTH)
         plain = {
             lane: table.columns[node.column]
@@ -67,7 +68,7 @@ class Reader:
             if isinstance(node, Field) and node.table == rows.table and node.holds == "number" and not node.sentinels
         }
         plain = {lane: column for lane, column in plain.items() if column.dtype == pl.Float64}
-        if plain and rows.case is None and len(rows) > max(_CHUNK, table.height // 2):
+        if plain and rows.case is None and len(rows) > max(_MANY_ROWS, table.height // 2):
             places, spare_lane = rows.places(table.height), np.zeros(_CHUNK)
 
             def scatter(start: int) -> None:
@@ -111,12 +112,8 @@ class Reader:
         if table.schema.columns[field.column].is_per_case:
             own = self.column(field.column, rows)
             values = (codes_in(own, self.levels(field)) if field.is_label else floats(own)).copy()
-        elif not field.is_label and len(rows) < table.height // 4 and table.columns[field.column].has_nulls():
-            values = floats(
-                self.column(field.column, rows).cast(pl.Float64)
-            ).copy()  # Fill the gaps of these rows only.
         else:
-            values = rows.numbers(table.coded(field.column)[0] if field.is_label else table.numbers(field.column))
+            values = rows.numbers(table.coded(field.column)[0] if field.is_label else table.columns[field.column])
         for sentinel in field.sentinels:
             values[values == sentinel] = np.nan
         return values
@@ -136,7 +133,7 @@ class Reader:
         return values.set(pl.Series(micros(values) >= limits), None)
 
     def _dates(self, name: str, rows: Rows) -> np.ndarray:
-        times, limits = rows.gather(micros(self.tables[rows.table].columns[name]), NO_TIME), self._limits(name, rows)
+        times, limits = rows.times(self.tables[rows.table].columns[name]), self._limits(name, rows)
         return times if limits is None else np.where(times < limits, times, NO_TIME)
 
     def _limits(self, name: str, rows: Rows) -> np.ndarray | None:
@@ -160,7 +157,7 @@ class Reader:
         if probe.test == "is" and not field.is_label:  # A sentinel's flag, so it reads the number before cleaning.
             table = self.tables[field.table]
             rows = self.view.look_up(rows, field.table)
-            return (rows.numbers(table.numbers(field.column, cleaned=False)) == value) * 1.0
+            return (rows.numbers(table.before_cleaning(field.column)) == value) * 1.0
         values = self.values(field, rows)
         if probe.test == "missing":
             return np.isnan(values) * 1.0

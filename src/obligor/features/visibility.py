@@ -67,14 +67,10 @@ class View:
         if link.order:
             ranks = pl.DataFrame({"\0": time} | {column: table.columns[column] for column in link.order})
             tick = ranks.select(pl.struct(pl.all()).rank("dense").cast(pl.Int64)).to_series().to_numpy()
-        has_parent = below >= 0
-        if (keep := has_parent & (time != NO_TIME)).all():
-            positions, ticks, starts = order_rows(below, tick, count)
-        else:
-            kept = np.flatnonzero(keep)
-            positions, ticks, starts = order_rows(below[kept], tick[kept], count)
-            positions = kept[positions]
-        return Index(above, positions, time[positions] if link.order else ticks, ticks, starts, int(has_parent.sum()))
+            tick = np.where(time == NO_TIME, NO_TIME, tick)
+        positions, ticks, starts = order_rows(below, tick, count)
+        matched = len(positions) if len(positions) == len(below) else int((below >= 0).sum())
+        return Index(above, positions, time[positions] if link.order else ticks, ticks, starts, matched)
 
     def coverage(self, name: str) -> tuple[int, float]:
         """How many of a table's rows have a parent, and the share of the parent's rows that have none of them."""
@@ -162,7 +158,7 @@ class View:
 
     def _is_past(self, rows: Rows, column: str) -> np.ndarray:
         assert rows.case is not None
-        return rows.gather(micros(self.tables[rows.table].columns[column])) < self.limits(rows.table, column, rows.case)
+        return rows.times(self.tables[rows.table].columns[column]) < self.limits(rows.table, column, rows.case)
 
     def _latest_versions(self, slices: Slices, link: Table) -> Slices:
         """Of each record's rows, those of the latest time, and of those the last to be known."""
@@ -170,7 +166,7 @@ class View:
         records.start, records.end = self.window(records, "last1")
         latest = records.expanded()
         if link.known and len(latest.rows):
-            known = latest.rows.gather(micros(self.tables[latest.rows.table].columns[link.known]))
+            known = latest.rows.times(self.tables[latest.rows.table].columns[link.known])
             latest = latest.where(known == np.maximum.reduceat(known, latest.start)[latest.owner])
         at, _, edges = order_rows(owner[latest.owner], latest.tick, len(slices.case))
         return latest.reordered(at, edges, slices.case)

@@ -83,9 +83,8 @@ class Table:
         keys = max(self.columns[name].head(1000).n_unique() for name in names)
         return keys if keys > 10 else max(self.columns[name].n_unique() for name in names)
 
-    def numbers(self, name: str, *, cleaned: bool = True) -> np.ndarray:
-        column = self.columns[name] if cleaned else self.uncleaned.get(name, self.columns[name])
-        return with_nan(column) if column.dtype == pl.Float64 else column.cast(pl.Float64).to_numpy()
+    def before_cleaning(self, name: str) -> pl.Series:
+        return self.uncleaned.get(name, self.columns[name])
 
     def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
         """A column as positions in the sorted list of its labels, and that list."""

@@ -14,7 +14,7 @@ from obligor.errors import SpecError
 from obligor.execution.budget import Budget
 from obligor.execution.progress import notice, step
 from obligor.execution.site import Site, SiteOptions
-from obligor.features.kernels import compiling
+from obligor.features.compiling import compiling
 from obligor.features.statistics import load_everything
 from obligor.model.folder import check_destination
 from obligor.model.scorer import Model
