@@ -90,9 +90,6 @@ class Engine:
     def in_batches(self, program: Program, function: Callable[[Matrix], Result]) -> Iterator[Result]:
         """A function of the features, for as many cases at a time as fit in a bounded amount of memory."""
         count, size = self.database.cases.height, batch_size(program)
-        for table in self.database.tables.values() if count > size else ():
-            for name, column in table.columns.items():  # Or each batch would join the chunks anew.
-                table.columns[name] = column.rechunk()
         for start in range(0, max(count, 1), size):
             tick(start // size, -(-count // size))
             yield function(self.compute(program, np.arange(start, min(start + size, count))))
@@ -156,7 +153,8 @@ class Engine:
             if job.per:
                 slices = self._regroup(slices, job.per, job.inner)
             remaining = [subset for subset in job.subsets if not self._short_cut(job, slices, subset, out)]
-        for part, chunk in slices.chunks() if remaining else ():
+
+        def reduce_copies(part: slice, chunk: Slices) -> None:
             own = reduce(self.view.descend, below, chunk.expanded() if is_seen else self.view.own(chunk))
             if job.per:
                 own = self._regroup(own, job.per, job.inner)
@@ -166,6 +164,11 @@ class Engine:
                 )
             for subset in remaining:
                 self._reduce(own, subset, out[:, part])
+
+        if remaining:
+            for table in [*below, *(inner.table for inner in job.inner.histories)]:
+                self.view.index(table)  # Now, or each thread would build its own.
+            slices.in_chunks(reduce_copies)
 
     def _short_cut(self, job: HistoryJob, slices: Slices, subset: SubsetJob, out: np.ndarray) -> bool:
         """Reduce visible rows without copying all of them for each case, if that can be done."""
@@ -177,8 +180,7 @@ class Engine:
             start, _ = self.view.window(slices, f"last{max(pick.position for _, pick in subset.picks)}")
             self._reduce(replace(slices, start=start).expanded(), subset, out)
         elif (narrowed := self._narrowed(slices, subset)) is not slices:
-            for part, chunk in narrowed.chunks():
-                self._reduce(chunk.expanded(), subset, out[:, part])
+            narrowed.in_chunks(lambda part, chunk: self._reduce(chunk.expanded(), subset, out[:, part]))
         else:
             return False
         return True
@@ -191,7 +193,7 @@ class Engine:
                 continue
             if not table.schema.columns[part.of.column].is_per_case:
                 earliest = self.view.clock.back(str(part.value)).min()
-                slices = slices.where(slices.rows.times(table.columns[part.of.column]) >= earliest)
+                slices = slices.where(slices.rows.times(table.joined(part.of.column)) >= earliest)
         return slices
 
     def _reduce(self, slices: Slices, job: SubsetJob, out: np.ndarray) -> None:

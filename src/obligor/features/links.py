@@ -20,10 +20,15 @@ def _number(keys: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return key_groups, probe_groups, ordering.number_keys(keys, probes, key_groups, probe_groups)
 
 
+def numbers_of(keys: np.ndarray) -> np.ndarray:
+    """Each key's number in order of first appearance."""
+    return _number(np.ascontiguousarray(keys), _NONE)[0]
+
+
 def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each key's number in order of first appearance, and where each first appears."""
-    groups, _, count = _number(np.ascontiguousarray(keys), _NONE)
-    firsts = np.empty(count, np.int64)
+    """Each key's number, and where each number first appears."""
+    groups = numbers_of(keys)
+    firsts = np.empty(groups.max(initial=-1) + 1, np.int64)
     firsts[groups[::-1]] = np.arange(len(groups) - 1, -1, -1)
     return groups, firsts
 

@@ -1,6 +1,6 @@
 """Sets of rows, and the slices of a history that cases see."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from obligor.features import kernels
 from obligor.tables.table import NO_TIME, micros, with_nan
 
 _SHORT_COLUMN = 10_000
-_PAIRS_AT_ONCE = 3_000_000  # Bounds the memory for rows that must be copied out for each case.
+_PAIRS_AT_ONCE = 1_000_000  # Bounds the memory for rows that must be copied out for each case.
 
 
 @dataclass
@@ -134,9 +134,14 @@ class Slices:
             self.rows.take(at), time, time if self.tick is self.time else self.tick[at], breaks, start, end, self.case
         )
 
-    def chunks(self) -> Iterator[tuple[slice, "Slices"]]:
-        """Runs of queries that are small enough to expand."""
-        batch = np.cumsum(self.end - self.start) // _PAIRS_AT_ONCE
-        edges = [0, *(np.flatnonzero(batch[1:] != batch[:-1]) + 1), len(batch)]
-        for part in map(slice, edges, edges[1:]):
-            yield part, replace(self, start=self.start[part], end=self.end[part], case=self.case[part])
+    def in_chunks(self, function: Callable[[slice, "Slices"], None]) -> None:
+        """Call a function, on all cores, for runs of queries that are small enough to expand."""
+        pairs = np.cumsum(self.end - self.start)
+        total = int(pairs[-1]) if len(pairs) else 0
+        count = len(spans(total)) * (1 + total // _PAIRS_AT_ONCE)
+        edges = np.unique([0, *pairs.searchsorted(np.arange(1, count) * total // count), len(pairs)]).tolist()
+
+        def call(part: slice) -> None:
+            function(part, replace(self, start=self.start[part], end=self.end[part], case=self.case[part]))
+
+        thread_map(call, list(map(slice, edges, edges[1:])), rows=total)

@@ -18,7 +18,7 @@ from obligor.spec import CASES, DAY
 from obligor.tables.expressions import CUTOFF, evaluate, holds, inputs
 from obligor.tables.roles import time_column
 from obligor.tables.table import NO_TIME, codes_in, floats, micros, with_nan
-from obligor.tables.text import as_text
+from obligor.tables.text import FEW, as_text
 from obligor.tables.typing import matches
 
 WORD = r"[^\W\d_]{2,}"
@@ -44,7 +44,7 @@ class Reader:
             case Probe():
                 return self._probe(node, rows)
             case Condition():
-                return holds(node.sql, self._inputs(node.sql, rows), len(rows)).to_numpy().astype(float)
+                return self._condition(node.sql, rows)
             case Same():
                 return self._same(node, rows)
             case Combine():
@@ -113,7 +113,7 @@ class Reader:
             own = self.column(field.column, rows)
             values = (codes_in(own, self.levels(field)) if field.is_label else floats(own)).copy()
         else:
-            values = rows.numbers(table.coded(field.column)[0] if field.is_label else table.columns[field.column])
+            values = rows.numbers(table.coded(field.column)[0] if field.is_label else table.joined(field.column))
         for sentinel in field.sentinels:
             values[values == sentinel] = np.nan
         return values
@@ -127,13 +127,13 @@ class Reader:
             values = evaluate(table.derive[name], self._inputs(table.derive[name], rows), len(rows))
             values = values.set(at < 0, None) if rows.has_absent else values
         else:
-            values = table.columns[name].gather(at.set(at < 0, None)) if rows.has_absent else table.columns[name][at]
+            values = table.joined(name).gather(at.set(at < 0, None) if rows.has_absent else at)
         if declared.kind != "date" or (limits := self._limits(name, rows)) is None:
             return values
         return values.set(pl.Series(micros(values) >= limits), None)
 
     def _dates(self, name: str, rows: Rows) -> np.ndarray:
-        times, limits = rows.times(self.tables[rows.table].columns[name]), self._limits(name, rows)
+        times, limits = rows.times(self.tables[rows.table].joined(name)), self._limits(name, rows)
         return times if limits is None else np.where(times < limits, times, NO_TIME)
 
     def _limits(self, name: str, rows: Rows) -> np.ndarray | None:
@@ -152,12 +152,22 @@ class Reader:
             named[CUTOFF] = self.view.clock.cutoffs.gather(rows.case)
         return named
 
+    def _condition(self, sql: str, rows: Rows) -> np.ndarray:
+        table, read = self.tables[rows.table], inputs(sql)
+        column = table.schema.columns.get(read[0]) if len(read) == 1 else None
+        if column and column.kind == "category" and not column.is_per_case and len(rows) > FEW:
+            codes, levels = table.coded(read[0])
+            if len(levels) < len(rows):  # One answer serves all rows of a label.
+                answers = holds(sql, {read[0]: pl.Series([*levels, None], dtype=pl.String)}, len(levels) + 1)
+                return _by_label(answers.to_numpy(), rows.numbers(codes))
+        return holds(sql, self._inputs(sql, rows), len(rows)).to_numpy().astype(float)
+
     def _probe(self, probe: Probe, rows: Rows) -> np.ndarray:
         field, value = probe.of, probe.value
         if probe.test == "is" and not field.is_label:  # A sentinel's flag, so it reads the number before cleaning.
             table = self.tables[field.table]
             rows = self.view.look_up(rows, field.table)
-            return (rows.numbers(table.before_cleaning(field.column)) == value) * 1.0
+            return (rows.numbers(table.joined(field.column, cleaned=False)) == value) * 1.0
         values = self.values(field, rows)
         if probe.test == "missing":
             return np.isnan(values) * 1.0
@@ -174,8 +184,7 @@ class Reader:
         reading: Callable[[str], float] = len
         if probe.test == "has":
             reading = lambda text: str(value) in text and value in re.findall(WORD, text)  # noqa: E731
-        by_level = np.array([*map(reading, levels), 0], float)
-        return by_level[np.nan_to_num(values, nan=len(levels)).astype(np.int64)]
+        return _by_label(np.array([*map(reading, levels), 0]), values)
 
     def _same(self, same: Same, rows: Rows) -> np.ndarray:
         assert rows.case is not None
@@ -197,6 +206,11 @@ class Reader:
             result = COMBINATIONS[node.op].apply(parts)
         result[np.isinf(result)] = np.nan
         return result
+
+
+def _by_label(answers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each row's answer, given one for each level and then one for a blank."""
+    return answers.astype(float).take(np.fmin(codes, len(answers) - 1).astype(np.int64))
 
 
 def as_series(name: str, values: np.ndarray, levels: list[str] | None) -> pl.Series:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from obligor.features.clock import Clock, length, offset_times
-from obligor.features.links import codes_for, match, numbered, order_rows
+from obligor.features.links import codes_for, match, numbered, numbers_of, order_rows
 from obligor.features.rows import Rows, Slices
 from obligor.spec import CASES, Table
 from obligor.spec.fields import ROW_WINDOW
@@ -158,7 +158,7 @@ class View:
 
     def _is_past(self, rows: Rows, column: str) -> np.ndarray:
         assert rows.case is not None
-        return rows.times(self.tables[rows.table].columns[column]) < self.limits(rows.table, column, rows.case)
+        return rows.times(self.tables[rows.table].joined(column)) < self.limits(rows.table, column, rows.case)
 
     def _latest_versions(self, slices: Slices, link: Table) -> Slices:
         """Of each record's rows, those of the latest time, and of those the last to be known."""
@@ -166,7 +166,7 @@ class View:
         records.start, records.end = self.window(records, "last1")
         latest = records.expanded()
         if link.known and len(latest.rows):
-            known = latest.rows.times(self.tables[latest.rows.table].columns[link.known])
+            known = latest.rows.times(self.tables[latest.rows.table].joined(link.known))
             latest = latest.where(known == np.maximum.reduceat(known, latest.start)[latest.owner])
         at, _, edges = order_rows(owner[latest.owner], latest.tick, len(slices.case))
         return latest.reordered(at, edges, slices.case)
@@ -176,7 +176,7 @@ class View:
         if (rows.table, column) not in self._codes:
             self._codes[rows.table, column] = codes_for(self.tables[rows.table].columns[column])
         codes, count = self._codes[rows.table, column]
-        return numbered(groups * count + rows.gather(codes))[0]
+        return numbers_of(groups * count + rows.gather(codes))
 
     def split(self, slices: Slices, columns: Sequence[str]) -> tuple[Slices, np.ndarray]:
         """A query for each value of these columns that a query's rows hold, and the query that each came from.
@@ -186,7 +186,8 @@ class View:
         if (slices.end - slices.start).sum() < len(slices.rows) / 2:  # Few of the table's rows are wanted.
             slices = slices.expanded()
         key = np.repeat(np.arange(len(slices.breaks) - 1), np.diff(slices.breaks))
-        part = reduce(lambda groups, column: self.subdivide(groups, slices.rows, column), columns, numbered(key)[0])
+        part = reduce(lambda groups, column: self.subdivide(groups, slices.rows, column), columns, key)
+        part = part if columns else numbers_of(part)
         size = len(part)
         at, _, edges = order_rows(part, np.arange(size), int(part.max(initial=-1)) + 1)
         # Parts are numbered as they first appear, so those that begin inside a slice are a run.

@@ -83,8 +83,12 @@ class Table:
         keys = max(self.columns[name].head(1000).n_unique() for name in names)
         return keys if keys > 10 else max(self.columns[name].n_unique() for name in names)
 
-    def before_cleaning(self, name: str) -> pl.Series:
-        return self.uncleaned.get(name, self.columns[name])
+    def joined(self, name: str, *, cleaned: bool = True) -> pl.Series:
+        """A column in one piece, as picking rows needs. It stays so, or each batch would join its pieces anew."""
+        columns = self.columns if cleaned or name not in self.uncleaned else self.uncleaned
+        if columns[name].n_chunks() > 1:
+            columns[name] = columns[name].rechunk()
+        return columns[name]
 
     def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
         """A column as positions in the sorted list of its labels, and that list."""
