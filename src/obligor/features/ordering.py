@@ -41,6 +41,9 @@ def number_keys(keys: np.ndarray, probes: np.ndarray, key_groups: np.ndarray, pr
             if key < low or key > high:
                 groups[row] = -1
                 continue
+            if not is_dense and row and key == values[row - 1]:  # A key's rows often come together.
+                groups[row] = groups[row - 1]
+                continue
             slot = key - low
             if not is_dense:
                 slot = ((key * -7046029254386353131) >> (64 - bits)) & ((1 << bits) - 1)

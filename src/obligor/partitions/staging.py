@@ -1,6 +1,5 @@
 """Type a history's rows once, and send each to the partition of the cases that can reach it."""
 
-import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +9,9 @@ import numpy as np
 import polars as pl
 
 from obligor.execution.site import Site
+from obligor.execution.threads import thread_map
 from obligor.execution.workers import NOTES, Blocks, Keyed, fingerprint
+from obligor.features.links import order_rows
 from obligor.partitions.feeds import Chunk, Feed, Portion
 from obligor.tables.database import Database, Typed, on_its_own, source_columns
 from obligor.tables.frames import Raw, concat, respell
@@ -20,6 +21,7 @@ from obligor.tables.table import Table, Whole
 
 LINK, _PART = "\0link", "\0part"
 _EXAMPLES = 3
+_ROW_BYTES = 20  # About what a packed row takes.
 
 
 def link_to(child: str) -> str:
@@ -48,15 +50,23 @@ def partition_of(links: pl.Series, count: int) -> pl.Series:
 
 
 def _split(frame: pl.DataFrame, parts: pl.Series) -> Keyed:
-    groups = frame.with_columns(parts.alias(_PART)).partition_by(_PART, as_dict=True, include_key=False)
-    for (part,), rows in groups.items():
-        yield part, rows.write_ipc(None, compression="lz4").getvalue()
+    groups, frame = parts.cast(pl.Int64).to_numpy(), frame.rechunk()
+    positions, _, starts = order_rows(groups, np.zeros(len(groups), np.int64), int(groups.max(initial=-1)) + 1)
+
+    def packed(part: int) -> tuple[int, bytes]:
+        return part, frame[positions[starts[part] : starts[part + 1]]].write_ipc(None, compression="lz4").getvalue()
+
+    return thread_map(packed, np.flatnonzero(np.diff(starts)).tolist(), rows=frame.height)
 
 
 def unpacked(blocks: list[bytes], columns: list[str] | None = None) -> pl.DataFrame:
-    """The list is emptied, so that the rows are not held twice."""
-    frames = [pl.read_ipc(io.BytesIO(blocks.pop(0)), columns=columns) for _ in range(len(blocks))]
-    return concat(frames).rechunk()
+    """Each block is dropped from the list as it is read, so that the rows are not held twice."""
+
+    def read(at: int) -> pl.DataFrame:
+        block, blocks[at] = blocks[at], b""
+        return pl.read_ipc(block, columns=columns)
+
+    return concat(thread_map(read, range(len(blocks)), rows=sum(map(len, blocks)) // _ROW_BYTES)).rechunk()
 
 
 @dataclass(frozen=True)

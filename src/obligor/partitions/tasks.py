@@ -90,11 +90,13 @@ def finished(
     program, cases = Program(nodes, engine.database.schema), engine.view.cases()
     out, row_of = np.empty((len(program.slots), len(cases)), np.float32), {n: at for at, n in enumerate(program.slots)}
     for group, pieces in zip(groups, parts, strict=True):
-        rows = [row_of[node] for node in group]
         levels = all_levels([own for _, _, own in pieces], group)
         engine.reader.given_levels |= levels
-        for places, values, own in pieces:
-            out[np.ix_(rows, places)] = Matrix(group, values, own).relabel(levels)
+        if pieces:
+            order = np.argsort(np.concatenate([places for places, _, _ in pieces]))
+            joined = np.concatenate([Matrix(group, values, own).relabel(levels) for _, values, own in pieces], axis=1)
+            for node, values in zip(group, joined, strict=True):
+                values.take(order, out=out[row_of[node]], mode="clip")
     for job in program.histories:
         if not any(job.outputs[0][1] in group for group in groups):
             engine.history(job, cases, out)
