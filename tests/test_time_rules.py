@@ -1,12 +1,14 @@
 from datetime import UTC, date, datetime
 from itertools import product
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import obligor
+from obligor.features.clock import Clock
 
 
 def build(cases, rows, *, case_keys=None, more=None, **table):
@@ -265,3 +267,11 @@ def test_lookups_and_histories_nest_in_any_order():
         }
     )
     assert got.select("district.salary", "crimes.kinds.harm.sum.all").rows() == [(300, 3), (None, None)]
+
+
+@pytest.mark.parametrize("period", ["1mo", "6mo", "13mo", "1y", "200y", "2w"])
+def test_a_window_starts_where_polars_calendar_puts_it(period):
+    cutoffs = pl.datetime_range(datetime(1967, 12, 1), datetime(1973, 4, 1), "17h", eager=True)
+    np.testing.assert_array_equal(
+        Clock(cutoffs, len(cutoffs)).back(period), cutoffs.dt.offset_by(f"-{period}").cast(int)
+    )

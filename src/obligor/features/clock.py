@@ -10,6 +10,7 @@ from obligor.tables.dates import Precision, zone_of
 from obligor.tables.table import NO_TIME, floats, micros
 
 _STEP = {"day": "1d", "month": "1mo"}
+_MONTHS = {"mo": 1, "y": 12}
 _OFFSET_UNITS = {"hour": "h", "day": "d", "week": "w", "month": "mo", "year": "y"}
 
 
@@ -28,8 +29,12 @@ class Clock:
         """The cutoff less a period, by the calendar."""
         if (period,) not in self._known:
             duration = Duration.parse(period)
-            is_fixed = duration.unit == "h" or (duration.unit in "dw" and not self._is_zoned)
-            self._known[period,] = self.now - length(period) if is_fixed else micros(self._earlier(period))
+            if self._is_zoned and duration.unit != "h":
+                self._known[period,] = micros(self._earlier(period))
+            elif months := _MONTHS.get(duration.unit):
+                self._known[period,] = _months_before(self.now, months * duration.amount)
+            else:
+                self._known[period,] = self.now - length(period)
         return self._known[period,]
 
     def _earlier(self, period: str | None) -> pl.Series:
@@ -53,6 +58,14 @@ class Clock:
                 start = self._earlier(lag).dt.truncate(step)
                 self._known[key] = micros(start.dt.offset_by(step) if same_day else start)
         return self._known[key]
+
+
+def _months_before(times: np.ndarray, months: int) -> np.ndarray:
+    """The same day of that month, or its last. Polars gives the same, but would take a sixth of a request's time."""
+    days = (times // DAY).astype("M8[D]")
+    month = days.astype("M8[M]")
+    wanted = np.minimum(month - months + (days - month), (month - months + 1).astype("M8[D]") - 1)
+    return np.asarray(times + (wanted - days).astype(np.int64) * DAY)
 
 
 def length(period: str) -> int:

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
-from obligor.tables.text import BLANK_LABELS, as_text
+from obligor.tables.text import BLANK_LABELS, any_holds, as_text
 
 _PADDING = r"^0+(\d+)$"
-_UNTIDY = r"^\s|\s$|^.{0,4}$|^[-+\d.,eE]+$"  # Text that may be padded, a blank or a number.
+_UNTIDY = r"^\s|\s$|^\D{0,4}$|^-?\d+[.,]"  # Text that may be padded, a blank or a float.
 
 
 def integers_if_exact(text: pl.Series) -> pl.Series:
@@ -34,7 +34,7 @@ def parse_key(column: pl.Series, where: str) -> pl.Series:
             raise _lost_digits(where, column, int(is_long.argmax()))
         if not (values != np.floor(values))[~np.isnan(values)].any():
             return column.cast(pl.Int64, strict=False)
-    elif (key := integers_if_exact(as_text(column))).dtype == pl.Int64 or not key.str.contains(_UNTIDY).any():
+    elif (key := integers_if_exact(as_text(column))).dtype == pl.Int64 or not any_holds(key, _UNTIDY):
         return key
     text = as_text(column).str.strip_chars().str.replace(r"^(-?\d+)[.,]0+$", "$1")
     if (key := integers_if_exact(text)).dtype == pl.Int64:
@@ -54,7 +54,7 @@ def _lost_digits(where: str, column: pl.Series, row: int) -> DataError:
 
 def zeros_matter(key: pl.Series) -> bool:
     """Whether two of a column's ids differ only in their leading zeros."""
-    if key.dtype != pl.String or not key.str.starts_with("0").any():
+    if key.dtype != pl.String or not any_holds(key, "^0"):
         return False
     distinct = key.unique()
     return distinct.str.replace(_PADDING, "$1").n_unique() < len(distinct)
@@ -65,7 +65,7 @@ def comparable(left: pl.Series, right: pl.Series, *, keep_zeros: bool = False) -
     if left.dtype == right.dtype != pl.String:
         return left.cast(pl.Int64), right.cast(pl.Int64)
     sides = as_text(left), as_text(right)
-    are_padded = [side.str.starts_with("0").any() for side in sides]
+    are_padded = [any_holds(side, "^0") for side in sides]
     if keep_zeros or not any(are_padded) or zeros_matter(left) or zeros_matter(right):
         return sides
     left, right = (

@@ -29,6 +29,12 @@ def as_text(column: pl.Series) -> pl.Series:
     return column if column.dtype == pl.String else column.cast(pl.String)
 
 
+def any_holds(text: pl.Series, pattern: str) -> bool:
+    if len(text) < FEW:
+        return any(re.search(pattern, value) for value in set(text.to_list()) - {None})
+    return text.str.contains(pattern).any()
+
+
 @lru_cache(1024, typed=True)
 def label(value: bool | int | float | str) -> str:
     """One declared value, spelled as `labels` would spell it."""
