@@ -199,6 +199,9 @@ def test_reshaped_tables_can_be_sent_as_their_raw_rows(tmp_path):
         "/score", json={"case": {"id": 8}, "tables": {"b": rows(bureau[8]), "other": rows(other[8])}}
     )
     assert answer.json()["probability"] == pytest.approx(model.predict(cases[8])["probability"][0], abs=1e-9)
+    uneven = [{"client": 8, "total": 1}, {"client": 8, "total": 1, "closed": 4}]
+    answer = client_of(tmp_path).post("/score", json={"case": {"id": 8}, "tables": {"b": [], "other": uneven}})
+    assert answer.json()["error"].startswith("tables.other[0].closed: the model needs this field")
 
 
 def test_a_token_guards_scores_and_metrics_and_is_needed_beyond_loopback(client, data, lender_folder):

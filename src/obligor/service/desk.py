@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -21,9 +22,9 @@ from obligor.service.settings import Refusal, Settings
 from obligor.spec import CASES
 from obligor.tables.database import Database, source_columns
 from obligor.tables.dates import in_zone
-from obligor.tables.frames import Raw
+from obligor.tables.frames import Raw, fold
 from obligor.tables.loading import read_tables
-from obligor.tables.reshape import BLOCK, SOURCE
+from obligor.tables.reshape import before_reshaping, required_columns
 from obligor.tables.typing import Typist
 
 
@@ -118,20 +119,15 @@ class Desk:
         return engine
 
     def _frame(self, place: str, name: str, rows: list[dict[str, Any]]) -> pl.DataFrame:
-        block = self.plan.spec.blocks.get(name)
-        if block and not block.stack and not block.append:
-            return to_frame(place, rows, self.columns[name], self._numbers[name])
-        # A table that is reshaped has other columns in its source than the model reads.
-        reshaped = [
-            part.rename
-            for each in self.plan.spec.blocks.values()
-            for other, part in each.append.items()
-            if other == name
-        ]
-        paired = [column for pairs in block.stack.values() for column in pairs.values()] if block else list(reshaped[0])
-        made = {SOURCE, BLOCK, *(shared for pairs in block.stack.values() for shared in pairs)} if block else set()
-        own = [column for column in self.columns.get(name, list(rows[0])[:2000] if rows else []) if column not in made]
-        return to_frame(place, rows, list(dict.fromkeys([*own, *paired])))
+        blocks = self.plan.spec.blocks
+        if (block := blocks.get(name)) is None:  # An appended source may lack any column that it does not rename.
+            owner = next(table for table, each in blocks.items() if name in each.append)
+            wanted = set(map(fold, before_reshaping(blocks[owner], self.columns[owner])))
+            given = {fold(column): column for column in [*chain(*rows), *blocks[owner].append[name].rename]}
+            return to_frame(place, rows, [column for folded, column in given.items() if folded in wanted])
+        if block.stack or block.append:
+            return to_frame(place, rows, required_columns(block, self.columns[name]))
+        return to_frame(place, rows, self.columns[name], self._numbers[name])
 
     def _find(self, wanted: list[dict[str, Any]], held: dict[str, Indexed]) -> Any:
         if CASES not in held:

@@ -61,6 +61,13 @@ def before_reshaping(block: Block, columns: Collection[str], *, whole: bool = Tr
     return known | {old for part in block.append.values() for old, new in part.rename.items() if whole or new in known}
 
 
+def required_columns(block: Block, columns: Collection[str]) -> list[str]:
+    """What a reshaped block's own source must hold, to give these columns."""
+    made = {SOURCE, BLOCK, *(shared for pairs in block.stack.values() for shared in pairs)}
+    paired = [column for pairs in block.stack.values() for column in pairs.values()]
+    return list(dict.fromkeys([*(column for column in columns if column not in made), *paired]))
+
+
 def reshaped(name: str, block: Block, part: str, raw: Raw) -> Raw:
     """Rows of one of a block's sources, in the block's own columns."""
     frame = raw.frame
