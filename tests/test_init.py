@@ -11,6 +11,7 @@ from conftest import COMMAND, flat_cases, run
 
 import obligor
 from obligor.demo.lender import simulate
+from obligor.drafting import draft_spec
 
 RNG = np.random.default_rng(0)
 COUNT = 300
@@ -104,6 +105,133 @@ def test_what_could_leak_or_mislabel_is_left_open_and_refused(tmp_path):
         assert is_open(spec["tables"][table][key])
     refused = run("fit", tmp_path / "spec.toml", "--out", tmp_path / "model")
     assert refused.returncode == 2 and refused.stderr.count("is not settled") == 5
+
+
+def history(key="loan_id", ids=IDS, **columns):
+    rows = {key: np.repeat(ids, 3), "booked": days(np.arange(3 * len(ids)) // 3 - 30)}
+    return pl.DataFrame(rows | columns)
+
+
+def keys_of(spec):
+    return {name: (table.get("parent"), table["key"]) for name, table in spec.get("tables", {}).items()}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("Kundennummer", "Kundennummer"), ("id_cliente", "cliente"), ("Member #", "MemberNo"), ("CIF", "CIF_NBR")],
+)
+def test_a_key_is_found_however_it_is_marked(tmp_path, theirs, ours):
+    people = np.arange(COUNT) // 2 + 1
+    spec = drafted(tmp_path, loans=loans(**{theirs: people}), moves=history(ours, people))
+    assert spec["tables"]["moves"]["key"] == (ours if ours == theirs else {theirs: ours})
+
+
+def test_an_application_database_links_by_its_foreign_keys_and_not_by_its_ids(tmp_path):
+    ids = np.arange(COUNT) + 1
+    spec = drafted(
+        tmp_path,
+        loans=loans(id=ids, customer_id=ids // 2 + 1).drop("loan_id"),
+        customers=pl.DataFrame({"id": ids[:200], "age": 30}),
+        earnings=pl.DataFrame(
+            {"id": range(2 * COUNT), "customer_id": ids.repeat(2) // 2, "applied": days(ids.repeat(2) - 9)}
+        ),
+        migrations=pl.DataFrame({"id": ids[:40], "version": 1}),
+        staff=pl.DataFrame({"id": ids[:250], "pay": 1}),
+    )
+    assert is_open(spec["tables"].pop("staff")["key"])
+    assert keys_of(spec) == {"customers": (None, {"customer_id": "id"}), "earnings": (None, "customer_id")}
+
+
+def test_a_key_that_many_cases_share_never_passes_for_their_own(tmp_path):
+    dealers = IDS % 11
+    spec = drafted(
+        tmp_path,
+        loans=loans(dealer_id=dealers),
+        payments=history(dealer_id=dealers.repeat(3)),
+        visits=history("dealer_id", dealers),
+    )
+    assert spec["tables"]["payments"]["key"] == "loan_id" and is_open(spec["tables"]["visits"]["key"])
+
+
+def test_accounts_numbered_within_a_branch_link_by_both(tmp_path):
+    branches, accounts = np.arange(COUNT) % 5, np.arange(COUNT) // 5
+    cases = loans(branch_code=branches, account_no=accounts)
+    spec = drafted(tmp_path, loans=cases, ledger=history("account_no", accounts, branch_code=branches.repeat(3)))
+    assert keys_of(spec) == {"ledger": (None, ["branch_code", "account_no"])}
+
+
+def test_a_label_file_does_not_lend_its_late_date_as_the_cutoff(tmp_path):
+    spec = drafted(
+        tmp_path,
+        outcomes=loans().select("loan_id", "target", date=pl.col("applied").dt.offset_by("1y")),
+        applications=loans(customer_id=IDS // 14).drop("target"),
+        bureau_scores=history("customer_id", IDS // 14),
+    )
+    assert is_open(spec["cases"]["time"]) and "applied in applications" in spec["cases"]["time"]
+    assert keys_of(spec)["bureau_scores"] == ("applications", "customer_id")
+
+
+@pytest.mark.parametrize(
+    ("dates", "time"),
+    [
+        ({"as_of_date": days([900] * COUNT), "booked": days(range(COUNT))}, "TODO"),
+        ({"observation_date": days(range(COUNT))}, "TODO"),
+        ({"Kuendigung": days(range(COUNT))}, "TODO"),
+        ({"applied": [None, *days(range(1, COUNT))], "reviewed": days(range(COUNT))}, "TODO"),
+        ({"fecha_nacimiento": days(range(-9000, COUNT - 9000)), "fecha": days(range(COUNT))}, "fecha"),
+        ({"month_end": days(np.arange(COUNT) % 3 * 31), "loan_id": np.arange(COUNT) // 3}, "month_end"),
+        ({"created": 1_600_000_000 + 9999 * IDS}, "created"),
+    ],
+)
+def test_only_a_telling_date_becomes_the_cutoff_unasked(tmp_path, dates, time):
+    cases = loans().drop("applied").with_columns(pl.DataFrame(dates))
+    assert drafted(tmp_path, loans=cases)["cases"]["time"].startswith(time)
+
+
+def test_histories_are_dated_by_when_their_values_were_known(tmp_path):
+    rows, later = history(), days([900] * 3 * COUNT)
+    spec = drafted(
+        tmp_path,
+        loans=loans(),
+        revised=history(updated_at=later),
+        reloaded=history(load_date=later, target=1),
+        guarantors=rows.rename({"booked": "dob"}),
+        write_offs=pl.DataFrame({"loan_id": IDS[:40], "closed": later[:40]}),
+        versions=history(valid_to=later).rename({"booked": "valid_from"}),
+        months=rows.select("loan_id", year=2020, month=pl.col("booked").dt.month()),
+        digits=rows.select("loan_id", Buchung=pl.col("booked").dt.strftime("%Y%m%d")),
+    )
+    tables = spec["tables"]
+    assert is_open(tables["revised"]["time"]) and is_open(tables["write_offs"]["time"])
+    assert is_open(tables["guarantors"]["known"]) and "known" not in tables["reloaded"]
+    assert tables["reloaded"]["ignore"] == ["target"] and tables["digits"]["time"] == "Buchung"
+    assert (tables["versions"]["time"], tables["versions"]["valid_to"]) == ("valid_from", "valid_to")
+    assert tables["months"]["time"] == {"year": "year", "month": "month"}
+
+
+def test_an_undated_history_of_undated_cases_is_asked_about_and_can_be_declined(tmp_path):
+    spec = drafted(tmp_path, loans=loans().drop("applied"), calls=history(seconds=1).drop("booked"))
+    assert is_open(spec["tables"]["calls"]["known"])
+    draft = draft_spec(tmp_path, {}, lambda question: question.options["leave the table out"])
+    assert not draft.spec["tables"] and "calls" in draft.left_out
+
+
+@pytest.mark.parametrize(("name", "share"), [("no_default", 0.5), ("label", 0.9)])
+def test_a_one_that_may_mean_good_is_asked_about(tmp_path, name, share):
+    cases = loans(target=(np.arange(COUNT) < share * COUNT).astype(int)).rename({"target": name})
+    assert is_open(drafted(tmp_path, loans=cases)["cases"]["positive"])
+
+
+def test_neither_a_past_default_nor_a_late_payment_is_taken_for_the_outcome(tmp_path):
+    cases = loans(prior_default=IDS % 2).rename({"target": "status"})
+    spec = drafted(tmp_path, loans=cases, payments=history(late=IDS.repeat(3) % 2))
+    assert spec["cases"]["source"] == "loans.csv" and is_open(spec["cases"]["target"])
+
+
+def test_a_shard_of_cases_with_another_column_is_not_their_history(tmp_path):
+    cases = loans(customer_id=IDS % 100)
+    spec = drafted(tmp_path, loans_2020=cases[:150], loans_2021=cases[150:].with_columns(channel=1), target="target")
+    assert "tables" not in spec and "shards need equal columns" in (tmp_path / "spec.toml").read_text()
 
 
 def test_a_terminal_is_asked(tmp_path):

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from obligor.drafting.cases import find_cases, scoring_files
+from obligor.drafting.cases import check_cutoff, find_cases, scoring_files
 from obligor.drafting.columns import date_rows, find_missing, find_scheduled, spell_dates
 from obligor.drafting.draft import Asker, Draft, leave_open
-from obligor.drafting.inventory import take_inventory
-from obligor.drafting.links import link_tables, spare_ids
+from obligor.drafting.inventory import are_siblings, take_inventory
+from obligor.drafting.links import link_tables, spare_ids, why_loose
 from obligor.execution.progress import notice, step
 from obligor.spec.addresses import is_url
 from obligor.spec.fields import as_list
@@ -27,22 +27,27 @@ def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -
     others = scoring_files(cases, tables)
     step("Linking the tables")
     sections, loose = link_tables(cases, [t for t in tables if t is not cases.table and t not in others])
+    if not given.get("time"):
+        check_cutoff(cases, sections)
     outcome = str(cases.lines.get("target"))
     for section in sections:
-        if section.parent:
+        if section.parent and section.is_kept:
             date_rows(section)
+        if not section.is_kept:
+            left_out[section.name] = "you left it out" if section.is_declined else "its parent was left out"
+            continue
+        if any(are_siblings(section.table, other) for other in tables):
+            section.advice.append("This seems a shard, but its fellows have other columns, so it is read apart.")
         spell_dates(section)
         find_scheduled(section)
         ignored = [*spare_ids(section, sections), *section.table.unreadable]
-        if section.parent and not {"time", "offset"} & {*section.lines}:  # An undated copy of the outcome.
+        if section.parent:  # A copy of the outcome is known only long after its row's date, if it has one.
             ignored += [name for name in section.table.columns if fold(name) == fold(outcome)]
         section.put("ignore", ignored, "These never become features.")
         find_missing(section, {outcome, *ignored, *as_list(section.lines.get("id", []))})
     left_out |= {table.name: why for table, why in others.items()}
-    return Draft(
-        sections,
-        left_out | {table.name: "none of its columns shares its values with a key of the others" for table in loose},
-    )
+    left_out |= {table.name: why_loose(table, sections) for table in loose}
+    return Draft([section for section in sections if section.is_kept], left_out)
 
 
 def write_draft(draft: Draft, source: Path, out: Path | None) -> Path:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from obligor.drafting import names
 from obligor.drafting.draft import Asker, Question, Section
-from obligor.drafting.inventory import Found
+from obligor.drafting.inventory import Found, are_siblings
+from obligor.drafting.links import is_twin
 from obligor.errors import DataError, did_you_mean
 from obligor.spec import CASES
 from obligor.spec.fields import as_list
@@ -18,6 +18,7 @@ from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, labels
 
 _MOST_OUTCOMES = 12
 _SURE = 3
+_MOST_BAD = 0.65
 
 
 def _header(table: Found) -> set[str]:
@@ -47,12 +48,27 @@ def _targets(tables: list[Found]) -> list[tuple[float, Found, str]]:
             if 2 <= len(values := _outcomes(table, column)) <= _MOST_OUTCOMES:
                 is_binary = len(values) == 2
                 merit = 4 * ({fold(column)} in withheld) + 2 * any(fold(column) in each for each in withheld)
-                merit += 3 * names.names_target(column) + (1 + 2 * is_binary) * names.names_bad(column)
+                merit += 3 * names.names_target(column)
+                merit += (1 + 2 * (is_binary and not names.names_past(column))) * names.names_bad(column)
                 merit += (1 + 2 * ({"bad", "good"} == set(values))) * names.names_outcome(column)
                 hints = 0.5 * names.names_cases(table.name) + 0.2 * is_binary + 0.1 * (column == table.columns[-1])
                 hints += 0.3 * names.names_cases(column) - (sum(values.values()) < table.raw.frame.height / 2)
+                hints -= len(tables) > 1 and names.names_scoring(table.name)
+                hints -= 3 * (_is_history(table, tables) and not any(fold(column) in each for each in withheld))
                 found.append((merit + hints, table, column))
     return sorted(found, key=lambda each: -each[0])
+
+
+def _is_history(table: Found, tables: list[Found]) -> bool:
+    """Whether it has many rows for each row of a table that is named as cases are, and no column named as a target."""
+    return not any(map(names.names_target, table.columns)) and any(
+        names.names_cases(other.name) and other.is_unique(theirs) and not table.is_unique(ours)
+        for other in tables
+        if other is not table
+        for theirs in other.distinct
+        for ours in table.distinct
+        if names.subject(ours) and (names.subject(ours) == names.subject(theirs) or names.refers_to(ours, other.name))
+    )
 
 
 def find_cases(tables: list[Found], given: Mapping[str, Any], ask: Asker) -> Section:
@@ -93,7 +109,7 @@ def _likelihood(table: Found, target: str) -> tuple[bool, ...]:
 
 
 def _guess_target(tables: list[Found], ask: Asker) -> tuple[Section, str | None]:
-    ranked = [each for each in _targets(tables) if not names.names_scoring(each[1].name) or len(tables) == 1]
+    ranked = _targets(tables)
     merit, table, column = ranked[0] if ranked else (0, max(tables, key=lambda t: names.names_cases(t.name)), None)
     section = Section(CASES, table, ask)
     if merit >= _SURE and all(other <= merit - 0.5 for other, _, _ in ranked[1:]):
@@ -101,15 +117,30 @@ def _guess_target(tables: list[Found], ask: Asker) -> tuple[Section, str | None]
         return section, column
     options = {name: name for _, own, name in ranked if own is table}
     listed = f" The likeliest: {', '.join(list(options)[:5])}." if options else ""
-    text = f"Which column of {table.name} is the outcome?{listed} If it is in another table, run init with --target."
+    text = f"Which column of {table.name} is the outcome?{listed}"
+    if any(_is_yes_or_no(_outcomes(table, name)) for name in list(options)[:5]):
+        text += " In it, 1, true or yes will count as bad, unless you list the bad values as positive = [...]."
+    if elsewhere := [f"{name} in {own.name}" for _, own, name in ranked if own is not table and _may_be_target(name)]:
+        text += f" If it is in another table, such as {elsewhere[0]}, run init with --target."
+    elif len(tables) > 1:
+        text += " If it is in another table, run init with --target."
+    if any(_is_history(each, [table]) and each.dates for each in tables):
+        text += " To take it from the rows that follow the decision, replace this line with a [cases.label] block."
     section.settle("target", question := Question(text, dict(list(options.items())[:9])))
     return section, None if section.lines["target"] == question.marker else section.lines["target"]
+
+
+def _may_be_target(name: str) -> bool:
+    return names.names_target(name) or names.names_bad(name) or names.names_outcome(name)
 
 
 def _find_positive(section: Section, target: str) -> None:
     values = _outcomes(section.table, target)
     if values and _is_yes_or_no(values) and not names.names_good(target):
-        return
+        share = sum(count for value, count in values.items() if value in ("1", *TRUE)) / sum(values.values())
+        if share <= _MOST_BAD or names.names_bad(target):
+            section.comments["target"] = f"1, true or yes counts as bad: {share:.1%} of the cases."
+            return
     if set(values) == {"bad", "good"}:
         section.put("positive", ["bad"])
         return
@@ -124,28 +155,58 @@ def _find_positive(section: Section, target: str) -> None:
 
 
 def _find_cutoff(section: Section) -> str | None:
-    dates = section.table.dates
-    complete = [name for name, times in dates.items() if not times.has_nulls()]
-    possible = [name for name in complete if not names.names_other_time(name) and not names.names_schedule(name)]
-    likely = [name for name in possible if names.names_cutoff(name)] or possible
-    if len(likely) == 1:
-        section.put("time", likely[0], "The cutoff: nothing known from this moment on reaches a case's features.")
-        return likely[0]
-    if options := likely or [name for name in dates if not names.names_other_time(name)]:
+    """A cutoff after the decision shows every history too much, so only a telling name goes unasked."""
+    dates = {name: times for name, times in section.table.dates.items() if not names.names_birth(name)}
+    options = [name for name in dates if not names.names_other_time(name)]
+    possible = [
+        name for name in options if not names.names_schedule(name) and dates[name].count() >= 0.9 * len(dates[name])
+    ]
+    strong = [name for name in possible if names.names_cutoff(name)]
+    snapshots = [name for name in possible if names.names_snapshot(name) and name not in strong]
+    # One date for all the rows may be that of the export.
+    varied = [name for name in possible if dates[name].n_unique() > 1]
+    likely = [*strong, *(name for name in snapshots if name in varied)] if strong else possible
+    if len(likely) == 1 and not dates[name := likely[0]].has_nulls():
+        is_telling = names.names_start(name) or (name in snapshots and _recurs(section.table, name))
+        if strong or (name in varied and is_telling):
+            section.put("time", name, "The cutoff: nothing known from this moment on reaches a case's features.")
+            return name
+    if options := list(dict.fromkeys([*likely, *possible])) or options:
         text = f"Which column is the moment of the decision: {', '.join(options)}? If none is, delete this line."
         return section.settle("time", Question(text, {name: name for name in options} | {"none of them": None}))
+    section.advice.append("No date of the decision was found. If there is one, add it as `time`.")
     return None
+
+
+def _recurs(table: Found, date: str) -> bool:
+    """Whether the rows are snapshots: the same keys at several dates."""
+    keys = table.distinct
+    return not any(map(table.is_unique, keys)) and any(table.is_unique(key, date) for key in keys)
+
+
+def check_cutoff(cases: Section, sections: list[Section]) -> None:
+    """A file of labels has no date or a late one, while the decision's date lies in the table beside it."""
+    if names.names_cutoff(own := str(cases.lines.get("time", ""))) and own in cases.table.dates:
+        return
+    for section in filter(is_twin, sections):
+        for name, times in section.table.dates.items():
+            is_decision = names.names_cutoff(name) or (names.names_start(name) and names.names_cases(section.name))
+            if is_decision and (section.cutoffs is None or (times < section.cutoffs).mean() > 0.5):  # type: ignore[operator]
+                text = (
+                    f"The moment of the decision seems to be {name} in {section.table.name}, but the cutoff must be a "
+                    f"column of the cases. Join {cases.table.name} to that table, and run init again; or name a "
+                    "column here; or, to go without a cutoff, delete this line."
+                )
+                cases.lines.pop("time", None)
+                cases.settle("time", Question(text, {}))
+                return
 
 
 def _find_id(section: Section, target: str | None, cutoff: str | None) -> None:
     """The fewest key columns that tell the cases apart."""
     table = section.table
-    keys = [
-        name
-        for name in table.distinct
-        if name != target and (names.names_id(name) or names.names_code(name) or _is_serial(table, name))
-    ]
-    keys = sorted(keys, key=lambda name: not names.names_id(name))[:6]
+    keys = [name for name in table.distinct if name != target]
+    keys = sorted(keys, key=lambda name: (name not in table.own_keys, not names.names_id(name)))[:6]
     options = [list(each) for size in (1, 2, 3) for each in combinations(keys, size)]
     options = sorted([*options, *([*each, cutoff] for each in options if cutoff)], key=len)
     frame = table.raw.frame
@@ -163,20 +224,18 @@ def _find_horizon(section: Section, cutoff: str) -> None:
         section.advice.append('horizon = "12mo"  # How long the outcome takes to be known. The folds leave that gap.')
 
 
-def _is_serial(table: Found, name: str) -> bool:
-    """A first column that never repeats is an id, unless it is an amount."""
-    numbers = table.numbers.get(name)
-    return numbers is None or numbers.is_sorted() or bool(np.ptp(numbers.to_numpy()) < 3 * len(numbers))
-
-
 def scoring_files(cases: Section, tables: list[Found]) -> dict[Found, str]:
     """Tables that are the cases' own kind, or another table's counterpart for them, with the reason."""
     own, found = _header(cases.table), {}
     outcome = {fold(str(cases.lines.get("target")))}
     for table in tables:
-        shared = len(_header(table) & own)
-        is_like = _header(table) - outcome == own - outcome or (_header(table) < own and shared >= max(3, len(own) / 2))
-        if is_like and table is not cases.table and (len(_header(table)) > 1 or names.names_scoring(table.name)):
+        # A log can have only columns that the cases have too, such as id, customer_id, amount and created_at.
+        least = 0.5 if names.names_scoring(table.name) else 0.75 if table.height <= cases.table.height else 1
+        is_part = _header(table) < own and len(_header(table)) >= max(3, least * len(own))
+        is_like = _header(table) - outcome == own - outcome or is_part
+        if are_siblings(table, cases.table):
+            found[table] = f"it seems to hold more cases, but shards need equal columns; compare {cases.table.name}"
+        elif is_like and table is not cases.table and (len(_header(table)) > 1 or names.names_scoring(table.name)):
             found[table] = "it holds other cases; pass it to predict with --cases"
         elif names.names_scoring(table.name) and any(
             _header(other) == _header(table) and not names.names_scoring(other.name) for other in tables

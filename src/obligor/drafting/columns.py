@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from obligor.drafting import names
-from obligor.drafting.draft import Question, Section
+from obligor.drafting.draft import Question, Section, spelled
 from obligor.features.profile import find_sentinels
 from obligor.tables.text import as_text
 
@@ -18,45 +18,90 @@ def _later_share(section: Section, column: str) -> float:
     return float((section.table.dates[column] >= section.cutoffs).mean() or 0)  # type: ignore[arg-type]
 
 
+def _is_mostly_later(section: Section, column: str) -> bool:
+    """Of all the rows that a case reaches, with or without that date."""
+    assert section.cutoffs is not None
+    return (section.table.dates[column] >= section.cutoffs).sum() > section.cutoffs.count() / 2
+
+
 def date_rows(section: Section) -> None:
     """Say when a linked table's rows happened, or ask."""
     table = section.table
     is_lookup = table.is_unique(*section.key.values())
-    dates = [name for name in table.dates if not names.names_schedule(name)]
+    dates = [name for name in table.dates if not names.names_schedule(name) and not names.names_birth(name)]
     if section.cutoffs is not None and dates:
         # A row that was there before every cutoff can simply be joined. Its later dates are masked.
         born = [name for name in dates if not names.names_other_time(name) and not table.dates[name].has_nulls()]
         if not is_lookup or (born and all(_later_share(section, name) for name in born)):
             _choose_time(section, dates)
-    elif is_lookup or _find_offset(section):
+        elif later := [name for name in dates if _is_mostly_later(section, name)]:
+            text = (
+                f"By {later[0]}, most of these rows were written or changed after the cutoff, so they may tell the "
+                f"outcome. To hide such rows, write {spelled(later[0])}. If the rows were there at the cutoff with "
+                "the same values, delete this line."
+            )
+            answers = {f"hide rows by {name}": name for name in later} | {"they were the same at the cutoff": None}
+            section.confirm("time", text, answers)
+    elif is_lookup or _find_offset(section) or _find_year_and_month(section):
         return
     elif dates:
         text = (
             "The cases have no cutoff, so no row can be hidden from them. Were all these rows known before the "
             f"decision? If so, name the column that orders them ({', '.join(dates)}); if not, give the cases a time."
         )
-        section.settle("order", Question(text, {f"yes, in order of {name}": name for name in dates}))
-    elif section.cutoffs is not None:
+        section.confirm("order", text, {f"yes, in order of {name}": name for name in dates})
+    elif section.cutoffs is not None and (due := [name for name in table.dates if names.names_schedule(name)]):
         text = (
-            "These rows have no date, so every case would see them all. If all were known before the cutoff, "
-            "delete this line; if not, delete the table."
+            f"These rows have only a date that is set ahead. If the values of a row were known by then, write "
+            f"{spelled(due[0])}; if they came later, also add a lag, such as lag = {spelled('3mo')}. If all were known "
+            "before the cutoff, delete this line."
         )
-        section.settle("known", Question(text, {"all were known before the cutoff": None}))
+        answers = {f"each was known by {name}": name for name in due} | {"all were known before the cutoff": None}
+        section.confirm("time", text, answers)
+    else:
+        text = (
+            "No date was found in these rows, so every case would see them all. If all were known before the "
+            "decision, delete this line; if not, replace it with their `time`, or delete the table."
+        )
+        section.confirm("known", text, {"all were known before the decision": None})
+
+
+def _find_year_and_month(section: Section) -> bool:
+    def holding(hint: names.Hint, low: int, high: int) -> list[str]:
+        return [name for name, each in section.table.numbers.items() if hint(name) and each.is_between(low, high).all()]
+
+    years, months = holding(names.names_year, 1900, 2100), holding(names.names_month, 1, 12)
+    if section.cutoffs is None or len(years) != 1 or len(months) != 1 or names.names_birth(years[0]):
+        return False
+    section.put("time", {"year": years[0], "month": months[0]}, "A case sees only the months before its cutoff.")
+    return True
 
 
 def _choose_time(section: Section, dates: list[str]) -> None:
     table = section.table
+    starts, ends = ([*filter(hint, dates)] for hint in (names.names_valid_from, names.names_valid_to))
+    if len(starts) == len(ends) == 1:
+        section.put("time", starts[0], "A case sees the version that held at its cutoff.")
+        section.put("valid_to", ends[0])
+        return
     arrivals = [name for name in dates if names.names_arrival(name)]
     complete = [name for name in dates if table.dates[name].null_count() <= 0.02 * len(table.dates[name])]
     possible = [name for name in complete if name not in arrivals and not names.names_other_time(name)]
     likely = [name for name in possible if names.names_event(name)] or possible
+    if len(likely) == 1:  # A row that was reported or changed after the cutoff holds values from then.
+        is_seen = table.dates[likely[0]] < section.cutoffs
+        rivals = [name for name in dates if name in possible or names.names_revision(name)]
+        late = {name: (is_seen & (table.dates[name] >= section.cutoffs)).sum() for name in rivals}
+        likely += [name for name, count in late.items() if count > is_seen.sum() / 50]
     if len(likely) == 1 or len(dates) == 1:
         section.put("time", time := (likely or dates)[0], "A case sees only the rows from before its cutoff.")
     else:
         options = list(dict.fromkeys([*likely, *dates]))
         text = f"Which column says when a row, with all its values, was first known: {', '.join(options)}?"
         time = section.settle("time", Question(text, {name: name for name in options}))
-    section.put("known", next((name for name in arrivals if name != time), None), "When the row reached you.")
+    # The stamp of one bulk load would hide every row.
+    known = (name for name in arrivals if name != time and table.dates[name].dt.date().n_unique() > 1)
+    section.put("known", next(known, None), "When the row reached you.")
     assert section.cutoffs is not None
     times, cutoffs = table.dates[time], section.cutoffs
     is_by_day = any((each.dt.truncate("1d") == each).all() for each in (times, cutoffs))
@@ -99,7 +144,7 @@ def spell_dates(section: Section) -> None:
 def find_scheduled(section: Section) -> None:
     if section.cutoffs is None:
         return
-    used = [section.lines.get(key) for key in ("time", "known")]
+    used = [section.lines.get(key) for key in ("time", "known", "valid_to")]
     later = [name for name in section.table.dates if name not in used and _later_share(section, name) > 0.05]
     ahead = [name for name in later if names.names_schedule(name)]
     section.put("scheduled", ahead, "Known ahead, so these stay visible past the cutoff.")

@@ -13,6 +13,8 @@ from obligor.drafting.inventory import Found
 from obligor.spec import CASES
 from obligor.spec.loading import UNSETTLED, place
 
+_LEAVE_OUT = object()
+
 
 @dataclass(frozen=True)
 class Question:
@@ -51,6 +53,11 @@ class Section:
     lines: dict[str, Any] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
     advice: list[str] = field(default_factory=list)
+    is_declined: bool = False
+
+    @property
+    def is_kept(self) -> bool:
+        return not self.is_declined and (self.parent is None or self.parent.is_kept)
 
     @property
     def depth(self) -> int:
@@ -65,6 +72,12 @@ class Section:
         answer = self.ask(question)
         self.put(key, answer)
         return next(iter(question.options.values()), None) if answer == question.marker else answer
+
+    def confirm(self, key: str, text: str, answers: dict[str, Any]) -> None:
+        """Like `settle`, but the user may also leave the table out."""
+        answer = self.ask(Question(text, answers | {"leave the table out": _LEAVE_OUT}))
+        self.is_declined = answer is _LEAVE_OUT
+        self.put(key, None if self.is_declined else answer)
 
     def block(self) -> dict[str, Any]:
         reading = self.table.reading
@@ -107,8 +120,8 @@ class Draft:
             lines += ["", place(section.name if section.name.isascii() else f'"{section.name}"')]
             for key, value in block.items():
                 comment = _printable(section.comments.get(key, ""))
-                spelled = _assignments(key, value)
-                lines += [f"{spelled[0]}  # {comment}" if comment else spelled[0], *spelled[1:]]
+                first, *rest = _assignments(key, value)
+                lines += [f"{first}  # {comment}" if comment else first, *rest]
             lines += [f"# {_printable(advice)}" for advice in section.advice]
         return "\n".join([*lines, ""])
 
@@ -118,9 +131,17 @@ def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def _assignments(key: str, value: Any) -> list[str]:
+def spelled(value: Any) -> str:
+    """A value as the user would type it into the spec."""
+    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
+        return f"'{value}'"  # A question that quotes its answers is easier to read without backslashes.
     if not isinstance(value, dict):
-        return [f"{key} = {tomlkit.item(value).as_string()}"]
-    pairs = [f"{tomlkit.key(name).as_string()} = {tomlkit.item(each).as_string()}" for name, each in value.items()]
-    inline = f"{key} = {{ {', '.join(pairs)} }}"
-    return [inline] if len(inline) <= 100 else [f"{key}.{pair}" for pair in pairs]
+        return tomlkit.item(value).as_string()
+    return f"{{ {', '.join(f'{tomlkit.key(name).as_string()} = {spelled(each)}' for name, each in value.items())} }}"
+
+
+def _assignments(key: str, value: Any) -> list[str]:
+    inline = f"{key} = {spelled(value)}"
+    if not isinstance(value, dict) or len(inline) <= 100:
+        return [inline]
+    return [f"{key}.{tomlkit.key(name).as_string()} = {spelled(each)}" for name, each in value.items()]

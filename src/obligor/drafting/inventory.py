@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from obligor.drafting.names import names_code, names_date, names_id, names_no_table, words
+from obligor.drafting.names import names_code, names_date, names_id, names_no_table, subject, words
 from obligor.errors import DataError
 from obligor.execution.progress import step
 from obligor.spec import CASES, Block
@@ -29,6 +30,7 @@ _CHUNK_BYTES = 1 << 27
 _MOST_CELLS = 40_000_000
 _DEEPEST = 4
 _DIGIT_SPELLINGS = {6: ["%y%m%d", "%Y%m", "%d%m%y"], 8: ["%Y%m%d", "%d%m%Y", "%m%d%Y"]}
+_EPOCH_SECONDS = (631_152_000, 2_524_608_000)  # 1990 to 2050.
 _DAY_OR_MONTH_FIRST = ["%d/%m/%Y", "%m/%d/%Y"]
 
 
@@ -46,6 +48,8 @@ class Found:
     spellings: dict[str, list[str]] = field(default_factory=dict)
     """For dates that need one: the spellings that fit every value."""
     unreadable: dict[str, str] = field(default_factory=dict)
+    subjects: set[str] = field(default_factory=set)
+    """What the other tables' keys identify. A column of such a name may point at them."""
     _keys: dict[str, pl.Series | None] = field(default_factory=dict)
 
     @property
@@ -70,16 +74,23 @@ class Found:
         return self._keys[name]
 
     @cached_property
+    def own_keys(self) -> list[str]:
+        """The columns that look like keys: by their name, or as a first column that never repeats."""
+        first = self.columns[0]
+        key, numbers = self.key(first), self.numbers.get(first)
+        is_serial = key is not None and key.drop_nulls().n_unique() == self.raw.frame.height
+        if is_serial and numbers is not None:  # Amounts may never repeat either, but they are neither sorted nor dense.
+            is_serial = numbers.is_sorted() or bool(np.ptp(numbers.to_numpy()) < 3 * len(numbers))
+        return [name for name in self.columns if names_id(name) or names_code(name) or (name == first and is_serial)]
+
+    @cached_property
     def distinct(self) -> dict[str, pl.Series]:
-        """The values of each column that looks like a key: by its name, or as a first column that never repeats."""
-        named = [name for name in self.columns if names_id(name) or names_code(name)]
-        keys = {name: self.key(name) for name in dict.fromkeys([*self.columns[:1], *named])}
-        found = {name: key.drop_nulls().unique() for name, key in keys.items() if key is not None}
-        return {
-            name: values
-            for name, values in found.items()
-            if len(values) > 1 and (name in named or len(values) == self.raw.frame.height)
+        """The values of its own keys, and of the columns that are named like another table's."""
+        keys = {
+            name: self.key(name) for name in self.columns if name in self.own_keys or subject(name) in self.subjects
         }
+        found = {name: key.drop_nulls().unique() for name, key in keys.items() if key is not None}
+        return {name: values for name, values in found.items() if len(values) > 1}
 
     def is_unique(self, *names: str) -> bool:
         """Allowing for a few rows that were saved twice."""
@@ -102,6 +113,8 @@ def take_inventory(source: Any) -> tuple[list[Found], dict[str, str]]:
             if not is_path or source.is_file():
                 raise
             left_out[name] = str(error)
+    for table in found:
+        table.subjects = {subject(key) for other in found if other is not table for key in other.own_keys} - {""}
     return found, left_out
 
 
@@ -126,7 +139,10 @@ def _readings(path: Path, left_out: dict[str, str], depth: int = 0) -> Iterator[
                 yield from within
             else:
                 header = frozenset(map(fold, columns_of(within[0][1])))
-                families.setdefault((_shape(entry.name), header), []).append(entry)
+                if "probability" in header and "scores" in entry.name:
+                    left_out[entry.name] = "it holds results"
+                else:
+                    families.setdefault((_shape(entry.name), header), []).append(entry)
         except (DataError, OSError) as error:
             left_out[entry.name] = str(error)
     for files in families.values():
@@ -147,6 +163,13 @@ def _within(file: Path) -> Iterator[tuple[str, Reading]]:
 
 def _title(name: str) -> str:
     return words(name.partition(".")[0]) or "table"
+
+
+def are_siblings(one: Found, other: Found) -> bool:
+    """Whether two tables are shards that could not be read as one, as when a column was added in a later year."""
+    headers = [set(map(fold, table.columns)) for table in (one, other)]
+    is_alike = len(headers[0] & headers[1]) >= 0.75 * len(headers[0] | headers[1])
+    return one is not other and is_alike and _shape(one.name) == _shape(other.name)
 
 
 def _shape(name: str) -> str:
@@ -193,7 +216,7 @@ def _type(table: Found, column: pl.Series) -> None:
     except DataError as error:
         table.unreadable[name] = str(error)
         return
-    spellings = [] if declared.kind == "date" or not names_date(name) else _digit_spellings(column)
+    spellings = [] if declared.kind == "date" else _digit_spellings(column)
     if declared.kind == "date":
         try:
             table.dates[name] = typist.read(column, declared)
@@ -212,8 +235,14 @@ def _type(table: Found, column: pl.Series) -> None:
 
 def _digit_spellings(column: pl.Series) -> list[str]:
     """The spellings that fit a column of bare digits, such as 930101."""
+    is_named = names_date(column.name)
+    if not is_named and not as_text(column.head(100).drop_nulls()).str.contains(r"^(19|20)\d{4}(\d\d)?$").all():
+        return []
     digits = as_text(column.drop_nulls().unique()).str.replace(r"[ T]\d\d:.*", "")
-    if digits.is_empty() or not digits.str.contains(r"^\d{5,8}$").all():
+    if is_named and not digits.is_empty() and digits.str.contains(r"^[0-9]{9,10}$").all():
+        return ["%s"] if digits.cast(pl.Int64).is_between(*_EPOCH_SECONDS).all() else []
+    # Without a date's name, it takes more values than a year has months to rule out chance.
+    if len(digits) < (1 if is_named else 13) or not digits.str.contains(r"^\d{5,8}$").all():
         return []
     width = 8 if (digits.str.len_bytes() > 6).any() else 6
 
@@ -223,4 +252,4 @@ def _digit_spellings(column: pl.Series) -> list[str]:
         )
         return not days.has_nulls() and days.dt.year().is_between(1900, 2100).all()
 
-    return list(filter(fits, _DIGIT_SPELLINGS[width]))
+    return [each for each in _DIGIT_SPELLINGS[width] if (is_named or each.startswith("%Y")) and fits(each)]

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 
 import polars as pl
 
-from obligor.drafting.draft import Section
+from obligor.drafting.draft import Section, spelled
 from obligor.drafting.inventory import Found
-from obligor.drafting.names import names_id, refers_to, words
+from obligor.drafting.names import names_id, refers_to, subject, words
 from obligor.features.links import match
 from obligor.spec import CASES
 from obligor.spec.fields import as_list
 from obligor.tables.keys import comparable
 
 _BY_NAME, _BY_VALUES_ALONE = 0.02, 0.5  # The least overlap for a link.
+_DOUBTFUL, _EQUAL_VALUES, _EQUAL_IDS, _NAMED, _NAMED_TO_ONE = range(5)  # How far a link is trusted.
 
 
 @dataclass(frozen=True)
@@ -34,51 +36,117 @@ def _overlap(above: pl.Series, below: pl.Series) -> tuple[float, float]:
 
 def _links(parent: Section, table: Found) -> Iterator[Link]:
     for theirs, above in parent.table.distinct.items():
-        if theirs in parent.key.values() or theirs == parent.lines.get("target"):
-            continue  # A table that shares the parent's own link belongs beside it.
+        if theirs == parent.lines.get("target"):
+            continue
+        upward = {subject(name) for name, own in parent.key.items() if own == theirs}
         for ours, below in table.distinct.items():
-            is_one_above, is_one_below = parent.table.is_unique(theirs), table.is_unique(ours)
-            is_same = words(theirs).replace("_", "") == words(ours).replace("_", "")
-            is_named = (is_same and words(ours) != "id") or (
-                (is_one_below and refers_to(theirs, table.name) and (ours == table.columns[0] or words(ours) == "id"))
-                or (is_one_above and refers_to(ours, parent.table.name) and words(theirs) == "id")
-            )
-            is_to_one = is_one_above or is_one_below
-            shares = _overlap(above, below)
-            if is_named and max(shares) >= _BY_NAME:
-                if is_to_one or parent.name == CASES:
-                    yield Link(parent, table, theirs, ours, 4 if is_to_one or _is_case_id(parent, theirs) else 3)
-            elif is_same and max(shares) >= _BY_VALUES_ALONE:
-                yield Link(parent, table, theirs, ours, 2)
-            elif is_to_one and min(shares) >= _BY_VALUES_ALONE and not _are_both_counters(above, below):
-                yield Link(parent, table, theirs, ours, 1)
+            trust = _trust(parent, table, theirs, ours, _overlap(above, below))
+            # A table that shares the parent's own link belongs beside it, unless only the parent's name for it fits.
+            if trust is not None and (not upward or (trust == _NAMED_TO_ONE and subject(ours) not in upward)):
+                yield Link(parent, table, theirs, ours, trust)
+
+
+def _trust(parent: Section, table: Found, theirs: str, ours: str, shares: tuple[float, float]) -> int | None:
+    if max(shares) < _BY_NAME:
+        return None
+    above, below = parent.table.distinct[theirs], table.distinct[ours]
+    is_one_above, is_one_below = parent.table.is_unique(theirs), table.is_unique(ours)
+    is_to_one = is_one_above or is_one_below
+    # A lookup with a row for each case stands in for the cases, as applications do beside a file of labels.
+    may_share = parent.name == CASES or is_twin(parent)
+    is_named = (subject(theirs) == subject(ours) != "") or (
+        (is_one_below and refers_to(theirs, table.name) and (ours == table.columns[0] or not subject(ours)))
+        or (is_one_above and refers_to(ours, parent.table.name) and not subject(theirs))
+    )
+    if is_named:
+        if theirs not in parent.table.own_keys or ours not in table.own_keys:  # It may be an amount or a category.
+            is_pointer = (is_one_above and shares[1] >= 0.2) or (is_one_below and shares[0] >= _BY_VALUES_ALONE)
+            if not is_pointer and (max(shares) < _BY_VALUES_ALONE or not _is_personal(parent, theirs)):
+                return None
+        if is_to_one or (parent.name == CASES and _is_case_id(parent, theirs)):
+            return _NAMED_TO_ONE
+        return None if not may_share else _NAMED if _is_personal(parent, theirs) else _DOUBTFUL
+    if not subject(theirs) and not subject(ours) and max(shares) >= _BY_VALUES_ALONE:
+        # A bare `id` that never repeats may only number the table's own rows.
+        if is_one_above and is_one_below and _is_dense(below) and min(shares) < 1:
+            return _DOUBTFUL if min(shares) >= _BY_VALUES_ALONE else None
+        return _EQUAL_IDS
+    if min(shares) < _BY_VALUES_ALONE or theirs not in parent.table.own_keys or ours not in table.own_keys:
+        return None
+    if _is_dense(above) or _is_dense(below):  # Any two runs of numbers overlap, the more so from 1.
+        return _DOUBTFUL if is_to_one and not (_is_counter(above) or _is_counter(below)) else None
+    return _EQUAL_VALUES if is_to_one or (may_share and _is_personal(parent, theirs)) else None
+
+
+def is_twin(section: Section) -> bool:
+    """Whether a table has one row for each case."""
+    cases = section.parent
+    if cases is None or cases.parent:
+        return False
+    return cases.table.is_unique(*section.key) and section.table.is_unique(*section.key.values())
 
 
 def _is_case_id(parent: Section, column: str) -> bool:
     return column in as_list(parent.lines.get("id", []))
 
 
-def _are_both_counters(above: pl.Series, below: pl.Series) -> bool:
-    """Any two columns that count 1, 2, 3 overlap, so that proves nothing."""
-    return all(side.dtype.is_integer() and side.max() <= 1.2 * len(side) for side in (above, below))  # type: ignore[operator]
+def _is_personal(parent: Section, column: str) -> bool:
+    """As opposed to a branch or a currency, which many cases share."""
+    return len(parent.table.distinct[column]) >= max(50, parent.table.raw.frame.height / 50)
+
+
+def _is_dense(values: pl.Series) -> bool:
+    return values.dtype.is_integer() and _is_counter(values - values.min())
+
+
+def _is_counter(values: pl.Series) -> bool:
+    return values.dtype.is_integer() and bool((values <= 3 * len(values)).all())
 
 
 def _keys(links: list[Link]) -> list[dict[str, str]]:
     """The keys under which one table serves one parent."""
     parent, table = links[0].parent, links[0].table
+    counts = {link: len(parent.table.distinct[link.theirs]) for link in links}
     parts = {link.theirs: link.ours for link in links if _is_case_id(parent, link.theirs)}
+    named = {link.theirs: link.ours for link in links if subject(link.theirs) == subject(link.ours) != ""}
+    if len(named) > 1 and _is_compound(parent.table, list(named)):
+        return [named]
     if len(parts) > 1:
         if table.is_unique(*parts.values()) and not table.dates:
             return [parts]
         pairs = table.raw.frame.select(pl.selectors.by_name(list(parts.values()))).n_unique()
         if pairs > 1.5 * max(len(table.distinct[ours]) for ours in parts.values()):  # Neither implies the other.
             return [parts, *({theirs: ours} for theirs, ours in parts.items())]
+    surest = min(max(link.trust for link in links), _NAMED)
+    links = [link for link in links if link.trust >= surest]
     # A customer's rows include those of earlier loans, so the widest key that is still personal sees the most.
-    counts = {link: len(parent.table.distinct[link.theirs]) for link in links}
-    personal = [link for link in links if counts[link] >= parent.table.raw.frame.height / 50]
+    personal = [link for link in links if counts[link] >= max(map(counts.__getitem__, links)) / 10]
     unique = [link for link in links if table.is_unique(link.ours)]
-    best = (unique or sorted(personal, key=counts.__getitem__) or sorted(links, key=lambda link: -counts[link]))[0]
+    best = (unique or sorted(personal, key=lambda link: (not names_id(link.theirs), counts[link])))[0]
     return [{best.theirs: best.ours}]
+
+
+def _is_compound(table: Found, columns: list[str]) -> bool:
+    """Whether one column numbers the rows within another, as accounts within a branch, and so means nothing alone."""
+    if any(map(table.is_unique, columns)) or not table.is_unique(*columns):
+        return False
+    return table.raw.frame.height >= prod(len(table.distinct[name]) for name in columns) / 4
+
+
+def why_loose(table: Found, sections: list[Section]) -> str:
+    """With the nearest miss, which the user may know to be a key."""
+    for section in sections:
+        for ours, theirs in ((a, b) for a in table.columns for b in section.table.columns if words(a) == words(b)):
+            above, below = section.table.key(theirs), table.key(ours)
+            if above is None or below is None or not subject(ours):
+                continue
+            above, below = above.drop_nulls().unique(), below.drop_nulls().unique()
+            if min(len(above), len(below)) > 1 and (names_id(ours) or len(above) >= 50):
+                if max(_overlap(above, below)) >= _BY_VALUES_ALONE:
+                    return f"it shares {ours} with {section.table.name}; if that is its key, add the table by hand"
+                if names_id(ours):
+                    return f"its {ours} has few or none of the values in {section.table.name}"
+    return "no key was found that links it; if it has one, add the table by hand"
 
 
 def link_tables(cases: Section, tables: list[Found]) -> tuple[list[Section], list[Found]]:
@@ -88,7 +156,7 @@ def link_tables(cases: Section, tables: list[Found]) -> tuple[list[Section], lis
     while offered:
         best = max(offered, key=lambda link: (link.trust, -link.parent.depth))
         rivals = [link for link in offered if link.table is best.table and link.parent is best.parent]
-        keys = _keys([link for link in rivals if link.trust >= min(best.trust, 3)])
+        keys = _keys(rivals)
         loose.remove(best.table)
         offered = [link for link in offered if link.table is not best.table]
         for at, key in enumerate(keys):
@@ -102,9 +170,17 @@ def _section(name: str, link: Link, key: dict[str, str]) -> Section:
     parent, table = link.parent, link.table
     section = Section(name, table, parent.ask, parent, key)
     section.put("parent", parent.name if parent.parent else None)
-    is_alike = list(key) == list(key.values())
-    doubt = "Linked by equal values alone; check that it is meant." if link.trust == 1 else ""
-    section.put("key", key if not is_alike else list(key) if len(key) > 1 else next(iter(key)), doubt)
+    value = key if list(key) != list(key.values()) else list(key) if len(key) > 1 else next(iter(key))
+    if link.trust == _DOUBTFUL and len(key) == 1:
+        [(theirs, ours)] = key.items()
+        text = (
+            f"Do these rows belong to {parent.table.name}, where their {ours} equals its {theirs}? The values may "
+            f"overlap by chance. If they do belong, write {spelled(value)}; if not, delete the table."
+        )
+        section.confirm("key", text, {"yes": value})
+    else:
+        doubt = "Linked by equal values alone; check that it is meant." if link.trust == _EQUAL_VALUES else ""
+        section.put("key", value, doubt)
     above, below, _ = match(
         [_key(parent.table, theirs) for theirs in key], [_key(table, ours) for ours in key.values()], keep_zeros=False
     )
