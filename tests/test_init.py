@@ -142,6 +142,29 @@ def test_an_application_database_links_by_its_foreign_keys_and_not_by_its_ids(tm
     assert keys_of(spec) == {"customers": (None, {"customer_id": "id"}), "earnings": (None, "customer_id")}
 
 
+@pytest.mark.parametrize("number", ["Unnamed: 0", "row_id"])
+def test_row_numbers_link_nothing(tmp_path, number):
+    tables = {"loans": loans(), "payments": history(), "agents": pl.DataFrame({"pay": [1.5] * 40})}
+    spec = drafted(tmp_path, **{name: frame.with_row_index(number) for name, frame in tables.items()})
+    assert keys_of(spec) == {"payments": (None, "loan_id")}
+
+
+def test_a_bridge_table_leads_to_the_histories_of_its_parties(tmp_path):
+    parties = pl.DataFrame({"loan_id": IDS.repeat(2), "party_id": np.arange(2 * COUNT) % COUNT})
+    spec = drafted(tmp_path, loans=loans(), parties=parties, cards=history("party_id", np.arange(COUNT)))
+    assert keys_of(spec)["cards"] == ("parties", "party_id")
+
+
+def test_the_tables_of_a_test_folder_are_kept_apart(tmp_path):
+    for part, cases in [("train", loans()), ("test", loans().drop("target"))]:
+        (tmp_path / part).mkdir()
+        cases.with_columns(wait=pl.duration(days=1)).write_parquet(tmp_path / part / "base.parquet")
+        history().write_csv(tmp_path / part / "moves.csv")
+    assert {name: table["source"] for name, table in drafted(tmp_path)["tables"].items()} == {
+        "moves": "train/moves.csv"
+    }
+
+
 def test_a_key_that_many_cases_share_never_passes_for_their_own(tmp_path):
     dealers = IDS % 11
     spec = drafted(
@@ -195,7 +218,8 @@ def test_histories_are_dated_by_when_their_values_were_known(tmp_path):
         loans=loans(),
         revised=history(updated_at=later),
         reloaded=history(load_date=later, target=1),
-        guarantors=rows.rename({"booked": "dob"}),
+        guarantors=rows.select("loan_id", nascita=pl.col("booked").dt.offset_by("-30y")),
+        earlier=history(closed=later, final_status="lost"),
         write_offs=pl.DataFrame({"loan_id": IDS[:40], "closed": later[:40]}),
         versions=history(valid_to=later).rename({"booked": "valid_from"}),
         months=rows.select("loan_id", year=2020, month=pl.col("booked").dt.month()),
@@ -206,6 +230,7 @@ def test_histories_are_dated_by_when_their_values_were_known(tmp_path):
     assert is_open(tables["guarantors"]["known"]) and "known" not in tables["reloaded"]
     assert tables["reloaded"]["ignore"] == ["target"] and tables["digits"]["time"] == "Buchung"
     assert (tables["versions"]["time"], tables["versions"]["valid_to"]) == ("valid_from", "valid_to")
+    assert (tables["earlier"]["time"], tables["earlier"]["ignore"]) == ("booked", ["final_status"])
     assert tables["months"]["time"] == {"year": "year", "month": "month"}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from obligor.drafting.cases import check_cutoff, find_cases, scoring_files
-from obligor.drafting.columns import date_rows, find_missing, find_scheduled, spell_dates
+from obligor.drafting.columns import date_rows, find_missing, find_scheduled, later_outcomes, spell_dates
 from obligor.drafting.draft import Asker, Draft, leave_open
 from obligor.drafting.inventory import are_siblings, take_inventory
 from obligor.drafting.links import link_tables, spare_ids, why_loose
@@ -40,10 +40,10 @@ def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -
             section.advice.append("This seems a shard, but its fellows have other columns, so it is read apart.")
         spell_dates(section)
         find_scheduled(section)
-        ignored = [*spare_ids(section, sections), *section.table.unreadable]
+        ignored = [*spare_ids(section, sections), *section.table.unreadable, *later_outcomes(section)]
         if section.parent:  # A copy of the outcome is known only long after its row's date, if it has one.
             ignored += [name for name in section.table.columns if fold(name) == fold(outcome)]
-        section.put("ignore", ignored, "These never become features.")
+        section.put("ignore", list(dict.fromkeys(ignored)), "These never become features.")
         find_missing(section, {outcome, *ignored, *as_list(section.lines.get("id", []))})
     left_out |= {table.name: why for table, why in others.items()}
     left_out |= {table.name: why_loose(table, sections) for table in loose}

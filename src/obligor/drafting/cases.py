@@ -28,7 +28,8 @@ def _header(table: Found) -> set[str]:
 def _outcomes(table: Found, column: str) -> dict[str, int]:
     """A column's values and their counts, if they are few enough for an outcome."""
     values = table.raw.frame.get_column(column)
-    if column in table.unreadable or column in table.dates or values.n_unique() > 3 * _MOST_OUTCOMES:
+    is_time = column in table.dates or values.dtype.is_temporal()
+    if is_time or column in table.unreadable or values.n_unique() > 3 * _MOST_OUTCOMES:
         return {}
     counts = labels(as_text(values), BLANKS).drop_nulls().alias("value").value_counts()
     return dict(counts.sort("count", "value", descending=[True, False]).rows())
@@ -44,6 +45,7 @@ def _targets(tables: list[Found]) -> list[tuple[float, Found, str]]:
     for table in tables:
         # A file of cases to score has the same columns, less the outcome.
         withheld = [_header(table) - _header(other) for other in tables if _header(other) < _header(table)]
+        is_history = _is_history(table, tables)
         for column in table.columns:
             if 2 <= len(values := _outcomes(table, column)) <= _MOST_OUTCOMES:
                 is_binary = len(values) == 2
@@ -54,7 +56,7 @@ def _targets(tables: list[Found]) -> list[tuple[float, Found, str]]:
                 hints = 0.5 * names.names_cases(table.name) + 0.2 * is_binary + 0.1 * (column == table.columns[-1])
                 hints += 0.3 * names.names_cases(column) - (sum(values.values()) < table.raw.frame.height / 2)
                 hints -= len(tables) > 1 and names.names_scoring(table.name)
-                hints -= 3 * (_is_history(table, tables) and not any(fold(column) in each for each in withheld))
+                hints -= 3 * (is_history and not any(fold(column) in each for each in withheld))
                 found.append((merit + hints, table, column))
     return sorted(found, key=lambda each: -each[0])
 
@@ -125,7 +127,7 @@ def _guess_target(tables: list[Found], ask: Asker) -> tuple[Section, str | None]
     elif len(tables) > 1:
         text += " If it is in another table, run init with --target."
     if any(_is_history(each, [table]) and each.dates for each in tables):
-        text += " To take it from the rows that follow the decision, replace this line with a [cases.label] block."
+        text += " To take it from the rows after the decision, write a new name, and add a horizon and [cases.label]."
     section.settle("target", question := Question(text, dict(list(options.items())[:9])))
     return section, None if section.lines["target"] == question.marker else section.lines["target"]
 
@@ -165,7 +167,8 @@ def _find_cutoff(section: Section) -> str | None:
     snapshots = [name for name in possible if names.names_snapshot(name) and name not in strong]
     # One date for all the rows may be that of the export.
     varied = [name for name in possible if dates[name].n_unique() > 1]
-    likely = [*strong, *(name for name in snapshots if name in varied)] if strong else possible
+    rivals = [name for name in snapshots if name in varied and strong and _differ(dates[name], dates[strong[0]])]
+    likely = [*strong, *rivals] if strong else possible
     if len(likely) == 1 and not dates[name := likely[0]].has_nulls():
         is_telling = names.names_start(name) or (name in snapshots and _recurs(section.table, name))
         if strong or (name in varied and is_telling):
@@ -176,6 +179,11 @@ def _find_cutoff(section: Section) -> str | None:
         return section.settle("time", Question(text, {name: name for name in options} | {"none of them": None}))
     section.advice.append("No date of the decision was found. If there is one, add it as `time`.")
     return None
+
+
+def _differ(one: pl.Series, other: pl.Series) -> bool:
+    """By more than a date does from its own month."""
+    return bool(((one - other).dt.total_days().abs() > 31).any())
 
 
 def _recurs(table: Found, date: str) -> bool:
@@ -195,7 +203,7 @@ def check_cutoff(cases: Section, sections: list[Section]) -> None:
                 text = (
                     f"The moment of the decision seems to be {name} in {section.table.name}, but the cutoff must be a "
                     f"column of the cases. Join {cases.table.name} to that table, and run init again; or name a "
-                    "column here; or, to go without a cutoff, delete this line."
+                    "column here; or, if no table needs a cutoff, delete this line."
                 )
                 cases.lines.pop("time", None)
                 cases.settle("time", Question(text, {}))

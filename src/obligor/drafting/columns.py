@@ -24,11 +24,18 @@ def _is_mostly_later(section: Section, column: str) -> bool:
     return (section.table.dates[column] >= section.cutoffs).sum() > section.cutoffs.count() / 2
 
 
+def _is_birth(section: Section, column: str) -> bool:
+    if names.names_birth(column) or section.cutoffs is None:
+        return names.names_birth(column)
+    ages = (section.cutoffs - section.table.dates[column]).dt.total_days() / 365
+    return (ages > 17).sum() > 0.9 * ages.count()
+
+
 def date_rows(section: Section) -> None:
     """Say when a linked table's rows happened, or ask."""
     table = section.table
     is_lookup = table.is_unique(*section.key.values())
-    dates = [name for name in table.dates if not names.names_schedule(name) and not names.names_birth(name)]
+    dates = [name for name in table.dates if not names.names_schedule(name) and not _is_birth(section, name)]
     if section.cutoffs is not None and dates:
         # A row that was there before every cutoff can simply be joined. Its later dates are masked.
         born = [name for name in dates if not names.names_other_time(name) and not table.dates[name].has_nulls()]
@@ -128,6 +135,27 @@ def _find_offset(section: Section) -> bool:
     else:
         section.put("offset", {"column": column, "unit": names.unit_in(column)}, "Rows above 0 are hidden.")
     return True
+
+
+def later_outcomes(section: Section) -> list[str]:
+    """The statuses of rows that began before the cutoff and ended after it, such as those of earlier loans."""
+    table, time = section.table, section.lines.get("time")
+    if not section.parent or section.cutoffs is None or not isinstance(time, str) or time not in table.dates:
+        return []
+    is_seen = table.dates[time] < section.cutoffs
+    ends = [name for name in table.dates if names.names_other_time(name) and not names.names_schedule(name)]
+    if not (ends := [name for name in ends if (is_seen & (table.dates[name] >= section.cutoffs)).any()]):
+        return []
+    found = [
+        each
+        for each in table.columns
+        if each not in table.dates and (names.names_outcome(each) or names.names_bad(each))
+    ]
+    if found:
+        section.advice.append(
+            f"By {ends[0]}, rows changed after the cutoff, so {', '.join(found)} may tell the future."
+        )
+    return found
 
 
 def spell_dates(section: Section) -> None:

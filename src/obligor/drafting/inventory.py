@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from obligor.drafting.names import names_code, names_date, names_id, names_no_table, subject, words
+from obligor.drafting.names import names_code, names_date, names_id, names_no_table, names_scoring, subject, words
 from obligor.errors import DataError
 from obligor.execution.progress import step
 from obligor.spec import CASES, Block
@@ -50,6 +50,7 @@ class Found:
     unreadable: dict[str, str] = field(default_factory=dict)
     subjects: set[str] = field(default_factory=set)
     """What the other tables' keys identify. A column of such a name may point at them."""
+    _uniques: dict[tuple[str, ...], bool] = field(default_factory=dict)
     _keys: dict[str, pl.Series | None] = field(default_factory=dict)
 
     @property
@@ -94,8 +95,10 @@ class Found:
 
     def is_unique(self, *names: str) -> bool:
         """Allowing for a few rows that were saved twice."""
-        rows = self.raw.frame.select(pl.selectors.by_name(names)).drop_nulls()
-        return rows.n_unique() >= 0.98 * rows.height > 0
+        if names not in self._uniques:
+            rows = self.raw.frame.select(pl.selectors.by_name(names)).drop_nulls()
+            self._uniques[names] = rows.n_unique() >= 0.98 * rows.height > 0
+        return self._uniques[names]
 
 
 def take_inventory(source: Any) -> tuple[list[Found], dict[str, str]]:
@@ -130,7 +133,8 @@ def _readings(path: Path, left_out: dict[str, str], depth: int = 0) -> Iterator[
                 if _is_one_table(entry):
                     yield _title(entry.name), Reading(source=entry)
                 elif depth < _DEEPEST and not {"manifest.json", "pyvenv.cfg"} & {*os.listdir(entry)}:  # noqa: PTH208
-                    yield from _readings(entry, left_out, depth + 1)
+                    prefix = f"{_title(entry.name)}_" if names_scoring(entry.name) else ""
+                    yield from ((prefix + name, each) for name, each in _readings(entry, left_out, depth + 1))
             elif not entry.is_file() or (entry.suffix.lower() not in ENDINGS and not is_sqlite(entry)):
                 continue
             elif names_no_table(entry.name):
@@ -235,6 +239,8 @@ def _type(table: Found, column: pl.Series) -> None:
 
 def _digit_spellings(column: pl.Series) -> list[str]:
     """The spellings that fit a column of bare digits, such as 930101."""
+    if column.dtype != pl.String and not column.dtype.is_numeric():
+        return []
     is_named = names_date(column.name)
     if not is_named and not as_text(column.head(100).drop_nulls()).str.contains(r"^(19|20)\d{4}(\d\d)?$").all():
         return []

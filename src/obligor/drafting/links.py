@@ -8,7 +8,7 @@ import polars as pl
 
 from obligor.drafting.draft import Section, spelled
 from obligor.drafting.inventory import Found
-from obligor.drafting.names import names_id, refers_to, subject, words
+from obligor.drafting.names import names_id, names_row_number, refers_to, subject, words
 from obligor.features.links import match
 from obligor.spec import CASES
 from obligor.spec.fields import as_list
@@ -65,7 +65,7 @@ def _trust(parent: Section, table: Found, theirs: str, ours: str, shares: tuple[
                 return None
         if is_to_one or (parent.name == CASES and _is_case_id(parent, theirs)):
             return _NAMED_TO_ONE
-        return None if not may_share else _NAMED if _is_personal(parent, theirs) else _DOUBTFUL
+        return _NAMED if _is_personal(parent, theirs) else _DOUBTFUL if may_share else None
     if not subject(theirs) and not subject(ours) and max(shares) >= _BY_VALUES_ALONE:
         # A bare `id` that never repeats may only number the table's own rows.
         if is_one_above and is_one_below and _is_dense(below) and min(shares) < 1:
@@ -135,8 +135,9 @@ def _is_compound(table: Found, columns: list[str]) -> bool:
 
 def why_loose(table: Found, sections: list[Section]) -> str:
     """With the nearest miss, which the user may know to be a key."""
+    own = {words(name): name for name in table.columns}
     for section in sections:
-        for ours, theirs in ((a, b) for a in table.columns for b in section.table.columns if words(a) == words(b)):
+        for ours, theirs in ((own[words(name)], name) for name in section.table.columns if words(name) in own):
             above, below = section.table.key(theirs), table.key(ours)
             if above is None or below is None or not subject(ours):
                 continue
@@ -210,7 +211,9 @@ def spare_ids(section: Section, sections: list[Section]) -> list[str]:
     used |= {*as_list(section.lines.get("id", []))}
     table = section.table
     spare = [
-        name for name, values in table.distinct.items() if names_id(name) and name not in used and len(values) > 50
+        name
+        for name, values in table.distinct.items()
+        if (names_id(name) or names_row_number(name)) and name not in used and len(values) > 50
     ]
     # A customer's id among the cases is needed to keep that customer on one side of the folds.
     return [name for name in spare if section.parent or table.is_unique(name)]

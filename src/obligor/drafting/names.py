@@ -29,6 +29,7 @@ names_id = Hint(
     r"ids?|idx|key|u?uid|guid|ref|no$|nb?r$|number$|\w*nummer"
     r"|\w*(?:cust|customer|client|loan|account|user|member|app)id"
 )
+names_row_number = Hint(r"^(?:unnamed\w*|index|idx|(?:row|record|line|seq)(?:_?(?:id|no|nr|num|number))?)$")
 names_code = Hint(r"code|codigo|num$|^(?:num_)?(?:cliente?|customer|kunde|member|borrower|cif)$")
 names_target = Hint(r"target|label|y$")
 names_bad = Hint(
@@ -78,6 +79,8 @@ def unit_in(name: str) -> str | None:
 
 def subject(column: str) -> str:
     """What a key identifies: `dealer`, `DealerNo` and `id_dealer` all give `dealer`, and a bare `id` gives nothing."""
+    if names_row_number(column):
+        return ""
     marks = "id|key|no|nb?r|num|number|numero|ref|code|codigo"
     return re.sub(rf"^(?:{marks})_|(?:^|_)(?:{marks})$|(?<=...)(?:id|nummer)$", "", _plain(column)).replace("_", "")
 
