@@ -12,7 +12,10 @@ _PRIOR_CASES = 3
 
 
 class SameApplicant(Encoder):
-    """The inputs are the details. A training case sees only the outcomes whose horizon had closed by its cutoff."""
+    """The inputs are the details. A training case sees only the outcomes whose horizon had closed by its cutoff.
+
+    Cases with no details at all are nobody in particular, and get 0.
+    """
 
     reads_target: ClassVar[bool] = True
     holds_training_rows: ClassVar[bool] = True
@@ -32,10 +35,14 @@ class SameApplicant(Encoder):
         groups, keys = group_keys(matrix, self.inputs)
         return groups, [hashlib.blake2b(key.encode(), digest_size=8).hexdigest() for key in keys]
 
+    def _has_details(self, matrix: Matrix) -> np.ndarray:
+        return ~np.isnan(matrix.select(self.inputs).values).all(axis=0)
+
     def fit(self, lesson: Lesson) -> Self:
         groups, keys = self._applicants(lesson.matrix)
         lifts = np.bincount(groups, lesson.y - lesson.y.mean()) / (np.bincount(groups) + _PRIOR_CASES)
-        return self.model_copy(update={"lifts": dict(zip(keys, lifts.round(6).tolist(), strict=True))})
+        known = {keys[at]: round(float(lifts[at]), 6) for at in np.unique(groups[self._has_details(lesson.matrix)])}
+        return self.model_copy(update={"lifts": known})
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         groups, keys = self._applicants(matrix)
@@ -44,10 +51,11 @@ class SameApplicant(Encoder):
     def fit_transform(self, lesson: Lesson) -> tuple[Self, np.ndarray]:
         assert lesson.cutoff is not None and lesson.matures is not None
         groups, _ = group_keys(lesson.matrix, self.inputs)
-        moments, rank = np.unique(np.concatenate([lesson.matures, lesson.cutoff]), return_inverse=True)
+        matures = np.maximum(lesson.matures, lesson.cutoff + 1)  # With a horizon of 0, a case would see its own label.
+        moments, rank = np.unique(np.concatenate([matures, lesson.cutoff]), return_inverse=True)
         known, asked = groups * len(moments) + rank.reshape(2, -1)
         order = np.argsort(known, kind="stable")
         start, end = np.searchsorted(known[order], groups * len(moments)), np.searchsorted(known[order], asked, "right")
         bads = np.append(0, np.cumsum(lesson.y[order]))
         lifts = (bads[end] - bads[start] - (end - start) * lesson.y.mean()) / (end - start + _PRIOR_CASES)
-        return self.fit(lesson), lifts[None]
+        return self.fit(lesson), (lifts * self._has_details(lesson.matrix))[None]

@@ -80,8 +80,9 @@ def group_keys(matrix: Matrix, names: list[str], band: float | None = None) -> t
     for name in names:
         levels = matrix.levels.get(name)
         values = np.ceil(matrix[name].astype(float) / band) if band and levels is None else matrix[name]
-        bits = np.where(np.isnan(values), np.nan, values + 0.0).astype(np.float32).view(np.uint32)
-        groups, firsts = numbered(groups << 32 | bits)
+        # One NaN and one zero, in the spelling too: it must not depend on which of a group's cases comes first.
+        values = np.where(np.isnan(values), np.nan, values + 0.0).astype(np.float32)
+        groups, firsts = numbered(groups << 32 | values.view(np.uint32))
 
         def spell(row: int, values: np.ndarray = values, levels: list[str] | None = levels) -> str:
             value = float(values[row])

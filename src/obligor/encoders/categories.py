@@ -23,9 +23,10 @@ class OneHot(Encoder):
 
     @property
     def outputs(self) -> dict[str, str]:
-        return {
-            f"{self.inputs[0]}.is.{value or '(missing)'}": f"{{}}: is {value or 'missing'}" for value in self.values
-        }
+        gap = "(missing)"
+        while gap in self.values:  # A real label may be spelled so too.
+            gap = f"({gap})"
+        return {f"{self.inputs[0]}.is.{value or gap}": f"{{}}: is {value or 'missing'}" for value in self.values}
 
     def fit(self, lesson: Lesson) -> Self:
         groups, keys = group_keys(lesson.matrix, self.inputs)

@@ -32,17 +32,28 @@ def row_model(table: str, columns: list[Node], rows: int | None = None) -> Plann
 
 
 def declared_encoders(database: Database, proposal: Proposal) -> list[Planned]:
-    cases = database.spec.cases
-    # Ids and groups may form the groups, though they are not features themselves.
-    grouping = [
-        field_of(database, CASES, name)
-        for name in [*cases.id, *cases.entity, cases.group]
-        if name and name != cases.time
-    ]
-    known = proposal.known | {field.name: field for field in grouping}
+    known = proposal.known | _grouping_fields(database, proposal)
     return [
         planned for asked in database.spec.features.fitted for planned in _planned(asked, database, proposal, known)
     ]
+
+
+def _grouping_fields(database: Database, proposal: Proposal) -> dict[str, Node]:
+    """Ids and groups may form the groups, though they are not features themselves.
+
+    As float32 numbers, ids of over seven digits would merge. So they are labels, unless their size is needed too.
+    """
+    cases = database.spec.cases
+    names = [name for name in [*cases.id, *cases.entity, cases.group] if name and name != cases.time]
+    fields = {field.name: field for field in (field_of(database, CASES, name) for name in names)}
+    sized = set(proposal.known)
+    for asked in database.spec.features.fitted:
+        if asked.band or asked.kind == "impute":
+            sized |= {node.name for node in find_features(asked.within, proposal.known | fields, _WHERE)}
+    return {
+        name: Field(CASES, field.column, "label") if field.holds == "number" and name not in sized else field
+        for name, field in fields.items()
+    }
 
 
 def _numbers(nodes: list[Node], kind: str) -> list[Node]:
