@@ -1,14 +1,24 @@
+import re
 import zipfile
+from html import unescape
 
+import numpy as np
 import polars as pl
 import pytest
 from conftest import flat_cases, flat_spec
-from sklearn.metrics import roc_auc_score
+from scipy import stats
+from sklearn.metrics import log_loss, roc_auc_score
 
 import obligor
 from obligor.demo.lender import simulate
+from obligor.report import verdict
+from obligor.report.formats import breakable, figure, shortened
 
 BOLD, FORMULA = "<b>x</b>", "=1+1"
+
+
+def text_of(page):
+    return " ".join(unescape(re.sub("<[^>]*>", " ", page.replace("<wbr>", ""))).split())
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +65,38 @@ def test_the_case_table_bears_out_the_headline(lender_model):
     assert "sex" not in " ".join(lender_model.features)
 
 
+def test_the_printed_figures_follow_from_the_case_table(lender_model):
+    cases, text = lender_model.training_cases, text_of(lender_model.documents["report.html"].decode())
+    y, risk = cases.filter(sample="hold-out").select("label", "probability").to_numpy().T
+    assert f"KS {stats.ks_2samp(risk[y == 1], risk[y == 0]).statistic:.3f} Log loss {log_loss(y, risk):.3f}" in text
+    assert f"a bad rate of {risk.mean():.1%}, and {y.mean():.1%} turned out bad" in text
+    assert f"The other {cases.filter(sample='gap').height:,} usable cases" in text
+    # The folds' best cut-off by Youden's J, which a corrected calibration moves in the saved model.
+    seen, score = cases.drop_nulls("fold").select("label", "probability").to_numpy().T
+    declined = score >= score[:, None]
+    best = score[np.argmax(declined[:, seen == 1].mean(axis=1) - declined[:, seen == 0].mean(axis=1))]
+    assert f"declines from a probability of {best:.1%}," in text
+    assert f"own scale that is {lender_model.manifest.threshold:.1%}," in text
+
+
+def test_small_values_do_not_read_as_zero():
+    assert [figure(0.00004, "bad rate"), figure(1e-9, "Jeffreys p"), figure(-1e-9)] == ["0.004%", "<0.001", "0.000"]
+
+
+def test_a_long_name_wraps_between_its_parts_and_stays_text():
+    assert breakable("<b>.a=b.1.5[c") == "&lt;b&gt;.<wbr>a=<wbr>b.1.5<wbr>[c"
+
+
+def test_a_shortened_table_keeps_its_flagged_rows_members_and_baselines():
+    assert shortened(pl.DataFrame({"status": ["stable", "stable", "act"]}), 1).rows() == [("stable",), ("act",)]
+    assert shortened(pl.DataFrame({"weight": [0.0, 0.0, 0.5, None]}), 1)["weight"].to_list() == [0, 0.5, None]
+
+
+def test_the_clearest_ageing_is_a_worry_too(lender_model):
+    summary = lender_model.summary | {"ageing": {"old_auroc": 0.5, "recent_auroc": 0.9, "p_value": 0.0}}
+    assert any("plan to retrain" in worry for worry in verdict.worries(summary, {}))
+
+
 def test_evaluation_against_a_column_of_points_and_against_a_model(lender_model, lender_folder):
     cases = pl.read_parquet(lender_folder / "new_applications.parquet").join(
         pl.read_parquet(lender_folder / "truth.parquet"), on="application_id", maintain_order="left"
@@ -67,9 +109,11 @@ def test_evaluation_against_a_column_of_points_and_against_a_model(lender_model,
     )
     assert report.summary["comparison"]["lead"] == pytest.approx(ours - theirs, abs=1e-12)
     assert set(report.tables["Fairness"]["value"]) == {"f", "m"}
-    assert "swapped in" in report.to_html()
+    text = text_of(report.to_html())
+    assert "swapped in" in text
+    assert f"ranks worse: the difference is {ours - theirs:+.3f}" in text and "The champion ranks these" in text
     assert obligor.evaluate(lender_model, cases, against=lender_model).summary["comparison"]["p_value"] == 1
-    assert "one class only" in obligor.evaluate(lender_model, cases.filter(defaulted=0)).to_html()
+    assert "one class only" in obligor.evaluate(lender_model, cases.filter(defaulted=0), against="points").to_html()
 
 
 def test_labels_from_a_performance_table_bring_vintage_curves():

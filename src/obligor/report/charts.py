@@ -86,7 +86,8 @@ def rate_by_period(periods: pl.DataFrame) -> Markup:
 
 
 def rates_by(table: pl.DataFrame, column: str, *, height: int = 290) -> Markup:
-    labels = table[column].cast(pl.String).to_list()
+    # XML cannot hold control characters, and Pygal refuses them where lxml is installed.
+    labels = table[column].cast(pl.String).str.replace_all(r"[\p{Cc}\x{FFFE}\x{FFFF}]", " ").to_list()
     is_crowded = sum(min(len(label), 14) + 2 for label in labels) > 55
     chart = _chart(pygal.Bar, height=height, value_formatter=_percent, x_label_rotation=20 * is_crowded)
     chart.x_labels = labels
@@ -106,7 +107,9 @@ def gains_curve(gains: pl.DataFrame) -> Markup:
 
 
 def vintage_curves(vintages: pl.DataFrame) -> Markup:
-    chart = _chart(pygal.XY, width=760, x_title="months on book", value_formatter=_percent, show_dots=False)
+    chart = _chart(
+        pygal.XY, width=760, x_title="months on book", value_formatter=_percent, show_dots=False, include_x_axis=True
+    )
     for (cohort,), curve in vintages.group_by("cohort", maintain_order=True):
         chart.add(str(cohort), curve.select("month", "bad rate").rows())
     return _svg(chart)

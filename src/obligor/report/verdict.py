@@ -5,8 +5,11 @@ from typing import Any
 
 import polars as pl
 
+from obligor.report.formats import figure, percent
+
 Summary = dict[str, Any]
 _STRENGTHS = [
+    (0.005, "no better than chance"),
     (0.2, "hardly better than chance"),
     (0.4, "modest"),
     (0.6, "good"),
@@ -19,13 +22,13 @@ _FAIR_RATIO = 0.8
 def how_good(summary: Summary) -> str:
     figures = summary["headline"]
     if figures["auroc"] is None:
-        return f"Ranking cannot be measured on {summary['sample']}, which hold one class only."
+        return f"Ranking cannot be measured on {summary['sample']}, with one class only."
     strength = next(word for below, word in _STRENGTHS if figures["gini"] < below)
     return (
         f"Ranking is {strength}. On {summary['sample']}, "
         f"a bad case scores riskier than a good one {figures['auroc']:.0%} "
         f"of the time (AUROC {figures['auroc']:.3f}, Gini {figures['gini']:.3f}). The model predicted a bad rate of "
-        f"{figures['mean_probability']:.1%}, and {figures['bad_rate']:.1%} turned out bad."
+        f"{percent(figures['mean_probability'])}, and {percent(figures['bad_rate'])} turned out bad."
     )
 
 
@@ -50,10 +53,26 @@ def how_stable(summary: Summary) -> str:
     direction = "falls" if trend["slope_high"] < 0 else "rises" if trend["slope_low"] > 0 else "shows no clear trend"
     words = (
         f"Gini {direction} over {trend['periods']:.0f} periods. It averages {trend['mean']:.3f}, "
-        f"give or take {trend['spread']:.3f}."
+        f"with a spread of {trend['spread']:.3f} about its trend line."
     )
     is_wandering = direction in ("falls", "rises") and (trend["random_walk_p"] or 0) > 0.05
     return words + " A random walk could drift as much." * is_wandering
+
+
+def how_it_compares(summary: Summary) -> str:
+    found, champion = summary["comparison"], summary["champion"]
+    if found["lead"] is None:
+        return f"It cannot be compared with the champion ({champion}) on one class."
+    words = f"The champion ({champion}) has an AUROC of {found['champion_auroc']:.3f} on the same cases. "
+    if found["lead_low"] is None:
+        return words + "There are too few cases of a class to test the difference."
+    rank = (
+        "better" if found["lead_low"] > 0 else "worse" if found["lead_high"] < 0 else "neither clearly better nor worse"
+    )
+    return words + (
+        f"This model ranks {rank}: the difference is {found['lead']:+z.3f} (95% interval {found['lead_low']:+z.3f} to "
+        f"{found['lead_high']:+z.3f}; paired p-value {figure(found['p_value'], 'p')})."
+    )
 
 
 def worries(summary: Summary, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
@@ -74,10 +93,16 @@ def worries(summary: Summary, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
             )
     if any(finding["kind"] == "immature_labels" for finding in summary.get("findings", [])):
         yield "The latest outcomes may not be complete yet. See the audit."
-    if figures["bads"] < 100:
-        yield f"Only {figures['bads']} bad cases stand behind the figures, so they are rough."
+    if summary["sample"] == "the folds":
+        yield "There is no hold-out. The figures come from the folds that chose the model, so they are hopeful."
+    if ((summary.get("comparison") or {}).get("lead_high") or 0) < 0:
+        yield "The champion ranks these cases better."
+    count, rarer = min((figures["bads"], "bad"), (figures["cases"] - figures["bads"], "good"))
+    if count < 100:
+        yield f"The figures are rough, with only {count} {rarer} case{'s' * (count != 1)} behind them."
     if figures["auroc_low"] is not None and figures["auroc_low"] <= 0.5:
-        yield "The model cannot be told apart from chance."
+        is_reversed = figures["auroc_high"] < 0.5
+        yield "The model ranks worse than chance." if is_reversed else "The model cannot be told apart from chance."
     if figures["gini"] is not None and figures["gini"] >= 0.8:
         yield "Ranking this strong is rare in lending. Check the top features for values written after the decision."
     if figures["bads"] >= 30 and not 0.8 <= figures["bad_rate"] / figures["mean_probability"] <= 1.2:
@@ -91,7 +116,8 @@ def worries(summary: Summary, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
         yield "Gini is falling over time."
     if (
         (ageing := summary.get("ageing"))
-        and (ageing["p_value"] or 1) < 0.05
+        and ageing["p_value"] is not None
+        and ageing["p_value"] < 0.05
         and ageing["recent_auroc"] > ageing["old_auroc"]
     ):
         yield "A model of older cases does clearly worse than one of recent cases, so plan to retrain."
