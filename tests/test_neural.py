@@ -238,6 +238,32 @@ def test_fits_side_by_side_repeat_and_leave_the_global_state_alone(name):
     assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
 
 
+@pytest.mark.parametrize("name", ["tabm", "node", "tabnet", "transformer", "gru"])
+def test_every_tensor_follows_a_network_to_another_device(name):
+    """The device "meta" stands in for a GPU: it holds no values, and refuses to mix with tensors on the CPU."""
+    kind = LEARNERS[name].kind
+    with seeded(0):
+        body = kind.body_type(
+            Layout(8, []) if not LEARNERS[name].reads_sequences else Layout(4, [(2, 2)]), **kind.shape
+        )
+        bodies = [body, Rebuilder(body.encoder)] if name == "tabnet" else [body]
+    for each in bodies:
+        each.to("meta").loss(torch.zeros(5, 8, device="meta"), torch.zeros(5, device="meta")).sum().backward()
+        assert not [value for part in each.modules() for value in vars(part).values() if torch.is_tensor(value)]
+
+
+@pytest.mark.parametrize("name", ["tabm", "node", "tabnet", "transformer", "gru"])
+def test_a_network_takes_five_bads_a_blank_column_and_a_history_with_no_rows(name):
+    learner, train, new = LEARNERS[name], data(0, 140, 8), data(1, 9, 8).x
+    train.x[:, 3:], train.y[:] = np.nan, np.arange(140) < 5
+    task = Task(train, size=1, sequences=((2, 2),) * learner.reads_sequences)
+    view, fitted = fit_on_shap(learner, task) if learner.on_shap else (np.asarray, learner.fit(task))
+    scores = fitted.predict(view(new))
+    assert np.abs(scores - logit(5 / 140)).max() < 2
+    assert fitted.predict(view(new[:1])) == pytest.approx(scores[:1], abs=1e-12)
+    assert np.ptp(scores - fitted.contributions(view(new)).sum(axis=1)) < 1e-9
+
+
 def test_validation_stops_a_network_and_keeps_its_best_weights():
     train, valid = data(0), data(1)
     steps = []
