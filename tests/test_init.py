@@ -190,8 +190,9 @@ def test_a_label_file_does_not_lend_its_late_date_as_the_cutoff(tmp_path):
         applications=loans(customer_id=IDS // 14).drop("target"),
         bureau_scores=history("customer_id", IDS // 14),
     )
-    assert is_open(spec["cases"]["time"]) and "applied in applications" in spec["cases"]["time"]
-    assert keys_of(spec)["bureau_scores"] == ("applications", "customer_id")
+    wanted = {"source": "applications.csv", "target": "target", "target_table": "outcomes", "time": "applied"}
+    assert spec["cases"].items() >= wanted.items()
+    assert keys_of(spec) == {"bureau_scores": (None, "customer_id"), "outcomes": (None, "loan_id")}
 
 
 @pytest.mark.parametrize(

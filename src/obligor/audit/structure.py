@@ -63,11 +63,11 @@ def repeats(evidence: Evidence) -> Iterator[Finding]:
     first = database.ids.columns[0]
     if copies := count - int(duplicates(database).max()) - 1:
         yield Finding(
-            "duplicates", "note", CASES, first, f"{copies:,} cases equal another in every feature column", kept
+            "duplicates", "note", CASES, first, f"{copies:,} of the cases repeat another in every feature column", kept
         )
     if repeated := count - database.ids.n_unique():
         remedy = "Remove the repeated rows, or list under `id` all the columns that identify a case."
-        yield Finding("duplicate_ids", "note", CASES, first, f"{repeated:,} cases repeat another's id", remedy)
+        yield Finding("duplicate_ids", "note", CASES, first, f"{repeated:,} of the cases repeat another's id", remedy)
 
 
 def batches(evidence: Evidence) -> Iterator[Finding]:

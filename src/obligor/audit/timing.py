@@ -85,7 +85,8 @@ def _later_date(evidence: Evidence, profile: Profile, rows: Rows, column: str) -
 
 def undated_tables(evidence: Evidence) -> Iterator[Finding]:
     for name, link in evidence.spec.tables.items():
-        if evidence.spec.cases.time and not link.is_dated and not link.known and name not in evidence.sample.made:
+        is_exempt = name in evidence.sample.made or name == evidence.spec.cases.target_table
+        if evidence.spec.cases.time and not link.is_dated and not link.known and not is_exempt:
             words = "the cases are dated but this table is not, so nothing shows that its rows predate the cutoff"
             remedy = "Give it a `time` or `known` column if its rows can be added or changed later."
             yield Finding("undated_table", "note", name, next(iter(link.key.values())), words, remedy)

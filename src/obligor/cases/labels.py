@@ -9,7 +9,7 @@ import polars as pl
 from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.features.engine import Engine
 from obligor.features.visibility import View
-from obligor.spec import DAY, Cases
+from obligor.spec import CASES, DAY, Cases
 from obligor.tables.database import Database
 from obligor.tables.dates import in_zone, parse_dates
 from obligor.tables.expressions import holds, inputs
@@ -39,6 +39,9 @@ def read_labels(engine: Engine, *, need_both: bool = True) -> Labels:
         events = cases.events
         positive = " AND ".join(f"({sql})" for sql in (events.where, events.positive) if sql) or "TRUE"
         labels = from_performance(engine, events.table, positive, None, None)
+    elif cases.target and cases.target_table:
+        rows = engine.view.look_up(engine.view.cases(), cases.target_table)
+        labels = _from_target(engine.reader.column(cases.target, rows), cases, need_both)
     elif cases.target:
         labels = _from_target(table.columns[cases.target], cases, need_both)
     else:
@@ -51,7 +54,7 @@ def read_labels(engine: Engine, *, need_both: bool = True) -> Labels:
 
 
 def _from_target(target: pl.Series, cases: Cases, need_both: bool) -> Labels:
-    where, target = f"table 'cases', column {target.name!r}", spelled(as_text(target))
+    where, target = f"table {cases.target_table or CASES!r}, column {target.name!r}", spelled(as_text(target))
     positive, negative = [*map(label, cases.positive)], [*map(label, cases.negative)]
     blank = target.is_null() | target.is_in(list({*BLANKS} - {*positive, *negative}))
     values = target.filter(~blank).unique().sort().to_list()

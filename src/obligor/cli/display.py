@@ -92,7 +92,7 @@ def show_draft(draft: "Draft", path: Path) -> None:
 
 
 def show_results(summary: dict[str, Any]) -> None:
-    from obligor.report.page import figure
+    from obligor.report.formats import figure
 
     h = summary["headline"]
     print(f"On {summary['sample']} ({h['cases']:,} cases, {h['bads']:,} bad):")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from obligor.drafting.cases import check_cutoff, find_cases, scoring_files
+from obligor.drafting.cases import cases_with_labels, decisions_beside, find_cases, scoring_files
 from obligor.drafting.columns import date_rows, find_missing, find_scheduled, later_outcomes, spell_dates
-from obligor.drafting.draft import Asker, Draft, leave_open
-from obligor.drafting.inventory import are_siblings, take_inventory
+from obligor.drafting.draft import Asker, Draft, Section, leave_open
+from obligor.drafting.inventory import Found, are_siblings, take_inventory
 from obligor.drafting.links import link_tables, spare_ids, why_loose
 from obligor.execution.progress import notice, step
 from obligor.spec.addresses import is_url
@@ -23,12 +23,12 @@ def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -
     tables, left_out = take_inventory(Path(source).absolute() if is_path else source)
     if not tables:
         return Draft([], left_out)
-    cases = find_cases(tables, given, ask)
-    others = scoring_files(cases, tables)
+    cases, labels = find_cases(tables, given, ask), list[Section]()
     step("Linking the tables")
-    sections, loose = link_tables(cases, [t for t in tables if t is not cases.table and t not in others])
-    if not given.get("time"):
-        check_cutoff(cases, sections)
+    sections, loose, others = _grow(cases, tables)
+    if not given.get("time") and (decisions := decisions_beside(cases, sections)):
+        cases, *labels = cases_with_labels(decisions, cases, given)
+        sections, loose, others = _grow(cases, [table for table in tables if table is not labels[0].table])
     outcome = str(cases.lines.get("target"))
     for section in sections:
         if section.parent and section.is_kept:
@@ -47,7 +47,16 @@ def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -
         find_missing(section, {outcome, *ignored, *as_list(section.lines.get("id", []))})
     left_out |= {table.name: why for table, why in others.items()}
     left_out |= {table.name: why_loose(table, sections) for table in loose}
-    return Draft([section for section in sections if section.is_kept], left_out)
+    for section in labels:
+        spell_dates(section)
+        section.put("ignore", section.table.unreadable)
+    return Draft([section for section in [*sections, *labels] if section.is_kept], left_out)
+
+
+def _grow(cases: Section, tables: list[Found]) -> tuple[list[Section], list[Found], dict[Found, str]]:
+    """The tree under the cases, the tables that found no place in it, and those that belong to other cases."""
+    others = scoring_files(cases, tables)
+    return *link_tables(cases, [t for t in tables if t is not cases.table and t not in others]), others
 
 
 def write_draft(draft: Draft, source: Path, out: Path | None) -> Path:

@@ -9,7 +9,7 @@ import polars as pl
 from obligor.drafting import names
 from obligor.drafting.draft import Asker, Question, Section
 from obligor.drafting.inventory import Found, are_siblings
-from obligor.drafting.links import is_twin
+from obligor.drafting.links import is_twin, linked_by, table_name
 from obligor.errors import DataError, did_you_mean
 from obligor.spec import CASES
 from obligor.spec.fields import as_list
@@ -89,13 +89,17 @@ def find_cases(tables: list[Found], given: Mapping[str, Any], ask: Asker) -> Sec
         section.put(key, given.get(key))
     if target and "positive" not in section.lines:
         _find_positive(section, target)
-    cutoff = _spelled(section.table, given["time"]) if given.get("time") else _find_cutoff(section)
+    _describe(section, target, given.get("time"))
+    return section
+
+
+def _describe(section: Section, target: str | None, time: str | None) -> None:
+    cutoff = _spelled(section.table, time) if time else _find_cutoff(section)
     section.cutoffs = section.table.dates.get(cutoff or "")
     _find_id(section, target, cutoff)
     if cutoff and "horizon" not in section.lines:
         _find_horizon(section, cutoff)
     section.about = f"{section.table.height:,} cases"
-    return section
 
 
 def _spelled(table: Found, column: str) -> str:
@@ -192,22 +196,27 @@ def _recurs(table: Found, date: str) -> bool:
     return not any(map(table.is_unique, keys)) and any(table.is_unique(key, date) for key in keys)
 
 
-def check_cutoff(cases: Section, sections: list[Section]) -> None:
-    """A file of labels has no date or a late one, while the decision's date lies in the table beside it."""
+def decisions_beside(cases: Section, sections: list[Section]) -> Section | None:
+    """Where the cases are only a file of labels, with no date or a late one: the table that has the decision's date."""
     if names.names_cutoff(own := str(cases.lines.get("time", ""))) and own in cases.table.dates:
-        return
+        return None
     for section in filter(is_twin, sections):
         for name, times in section.table.dates.items():
             is_decision = names.names_cutoff(name) or (names.names_start(name) and names.names_cases(section.name))
             if is_decision and (section.cutoffs is None or (times < section.cutoffs).mean() > 0.5):  # type: ignore[operator]
-                text = (
-                    f"The moment of the decision seems to be {name} in {section.table.name}, but the cutoff must be a "
-                    f"column of the cases. Join {cases.table.name} to that table, and run init again; or name a "
-                    "column here; or, if no table needs a cutoff, delete this line."
-                )
-                cases.lines.pop("time", None)
-                cases.settle("time", Question(text, {}))
-                return
+                return section
+    return None
+
+
+def cases_with_labels(decisions: Section, labelled: Section, given: Mapping[str, Any]) -> tuple[Section, Section]:
+    """Turn the link over: the decisions become the cases, and the file of labels their `target_table`."""
+    cases, name = Section(CASES, decisions.table, labelled.ask), table_name(labelled.table.name)
+    for key in ("target", "positive", "negative"):
+        cases.put(key, labelled.lines.get(key), labelled.comments.get(key, ""))
+    cases.put("target_table", name, "Cases that it lacks are left out of the fit.")
+    cases.put("horizon", given.get("horizon"))
+    _describe(cases, None, None)
+    return cases, linked_by(name, cases, labelled.table, {ours: theirs for theirs, ours in decisions.key.items()})
 
 
 def _find_id(section: Section, target: str | None, cutoff: str | None) -> None:

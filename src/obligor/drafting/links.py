@@ -162,17 +162,20 @@ def link_tables(cases: Section, tables: list[Found]) -> tuple[list[Section], lis
         offered = [link for link in offered if link.table is not best.table]
         for at, key in enumerate(keys):
             name = best.table.name + (f"_by_{words(next(iter(key.values())))}" if at else "")
-            sections.append(_section(name + "_table" * (name == CASES), best, key))
+            sections.append(linked_by(table_name(name), best.parent, best.table, key, best.trust))
         offered += [link for table in loose for link in _links(sections[-len(keys)], table)]
     return sections, loose
 
 
-def _section(name: str, link: Link, key: dict[str, str]) -> Section:
-    parent, table = link.parent, link.table
+def table_name(name: str) -> str:
+    return name + "_table" * (name == CASES)
+
+
+def linked_by(name: str, parent: Section, table: Found, key: dict[str, str], trust: int = _NAMED_TO_ONE) -> Section:
     section = Section(name, table, parent.ask, parent, key)
     section.put("parent", parent.name if parent.parent else None)
     value = key if list(key) != list(key.values()) else list(key) if len(key) > 1 else next(iter(key))
-    if link.trust == _DOUBTFUL and len(key) == 1:
+    if trust == _DOUBTFUL and len(key) == 1:
         [(theirs, ours)] = key.items()
         text = (
             f"Do these rows belong to {parent.table.name}, where their {ours} equals its {theirs}? The values may "
@@ -180,7 +183,7 @@ def _section(name: str, link: Link, key: dict[str, str]) -> Section:
         )
         section.confirm("key", text, {"yes": value})
     else:
-        doubt = "Linked by equal values alone; check that it is meant." if link.trust == _EQUAL_VALUES else ""
+        doubt = "Linked by equal values alone; check that it is meant." if trust == _EQUAL_VALUES else ""
         section.put("key", value, doubt)
     above, below, _ = match(
         [_key(parent.table, theirs) for theirs in key], [_key(table, ours) for ours in key.values()], keep_zeros=False

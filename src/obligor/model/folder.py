@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,7 +120,14 @@ def _migrated(body: dict[str, Any]) -> dict[str, Any]:
         spec = body["plan"]["spec"]
         for block in [spec["cases"], *spec["tables"].values()]:
             block["stack_missing"] = True
+        for encoder in (encoder for bag in body["blend"]["bags"] for encoder in bag["encoders"] if encoder.get("band")):
+            encoder |= {name: _one_zero(groups) for name, groups in encoder.items() if isinstance(groups, dict)}
     return body | {"format": FORMAT}
+
+
+def _one_zero(groups: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 could spell the band that ends at zero as -0."""
+    return {re.sub("(?<![^\x1f])-0(?![^\x1f])", "0", key): value for key, value in groups.items()}
 
 
 def read_folder(folder: Path) -> Contents:

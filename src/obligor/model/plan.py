@@ -110,7 +110,9 @@ class FeaturePlan(BaseModel):
             name: set(read_by_sql(self.spec, name, only_labels=True))
             for name in [CASES, *([block.table] if block else [])]
         }
-        needed[CASES].update(name for name in (None if block else cases.target, cases.weight) if name)
+        if cases.target and not block:
+            needed.setdefault(cases.target_table or CASES, set()).add(cases.target)
+        needed[CASES].update([cases.weight] if cases.weight else [])
         return needed
 
     def _fresh_outcomes(self, name: str, sources: Sources) -> pl.DataFrame:

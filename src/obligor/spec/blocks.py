@@ -211,6 +211,8 @@ class Cases(Block):
     """The column or columns that identify a case. Default: the row number."""
     target: str | None = None
     """The outcome column."""
+    target_table: str | None = None
+    """The lookup that holds the target, where labels come in a file of their own. It gives no features."""
     positive: Values = []
     """The values that count as bad. Not needed for 0/1 or true/false."""
     negative: Values = []

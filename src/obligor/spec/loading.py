@@ -138,6 +138,18 @@ def _case_problems(spec: Spec) -> Iterator[str]:
             yield f"cases.{key}.table: {block.table!r} needs a `time`, and the cases as its parent"
         if not (cases.time and cases.horizon and cases.target):
             yield f"cases.{key}: also give `time`, `horizon`, and a name for the new `target` column in [cases]"
+    if name := cases.target_table:
+        if name not in spec.tables:
+            yield f"cases.target_table: no table {name!r}; {did_you_mean(name, spec.tables)}"
+        elif spec.tables[name].is_dated or spec.tables[name].known or spec.tables[name].parent != CASES:
+            yield (
+                f"cases.target_table: {name!r} must be undated and hang from the cases; "
+                "for dated rows use [cases.label]"
+            )
+        elif below := spec.children(name):
+            yield f"tables.{below[0]}.parent: {name!r} holds the labels, which new cases lack; link it to the cases"
+        if cases.label or cases.events or not cases.target:
+            yield "cases.target_table: this needs `target`, and goes without [cases.label] and [cases.events]"
     if cases.events and (log := spec.tables.get(cases.events.table)):
         if set(cases.id) != {*log.key, cases.time}:
             yield f"cases.id: with events, this must be the event table's key and the cutoff: {[*log.key, cases.time]}"

@@ -214,3 +214,8 @@ def _decide(database: Database, table: Table) -> None:
         sides += [database.tables[link.parent].columns[column] for column in link.key]
     table.schema.keeps_zeros = any(map(zeros_matter, sides))
     table.schema.is_lookup = not link.is_dated and not link.known and is_lookup(table, list(link.key.values()))
+    if name == spec.cases.target_table and not table.schema.is_lookup:
+        raise DataError(
+            f"table {name!r} holds the target, but has several rows for one {' and '.join(link.key.values())}; "
+            "keep one row for each case, or give it a `time` and use [cases.label]"
+        )

@@ -117,7 +117,7 @@ def _infer(spec: Spec, name: str, raw: Raw) -> Table:
     kept = [c for c in raw.frame if c.name in used or not matches(c.name, block.ignore) or matches(c.name, reported)]
 
     def read(column: pl.Series) -> tuple[Column, pl.Series]:
-        if name == CASES and column.name == spec.cases.target:
+        if name == (spec.cases.target_table or CASES) and column.name == spec.cases.target:
             declared = Column(kind="category")
         else:
             declared = typist.infer(column, is_key=column.name in role.keys, is_date=column.name in role.dates)

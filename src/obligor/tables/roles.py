@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from obligor.errors import did_you_mean
 from obligor.spec import CASES, Cases, Spec, Table
-from obligor.spec.blocks import LookedUp, YearMonth
+from obligor.spec.blocks import EVERY_COLUMN, LookedUp, YearMonth
 from obligor.spec.loading import place
 from obligor.tables.expressions import CUTOFF, inputs
 from obligor.tables.typing import matches
@@ -44,7 +44,7 @@ def roles(spec: Spec, name: str) -> Roles:
         labelling = [*_given(cases.target, cases.weight), *cases.protected]
         mentioned |= {"id": cases.id, "time": dates, "entity": cases.entity, "group": _given(cases.group)}
         mentioned |= {"weight": _given(cases.weight), "keep": cases.keep}
-        mentioned["target"] = [] if cases.label or cases.events else _given(cases.target)
+        mentioned["target"] = [] if cases.label or cases.events or cases.target_table else _given(cases.target)
         return Roles(keys, dates, [*cases.id, *links, *dates], labelling, mentioned)
     table = spec.tables[name]
     dates = [*_given(table.time if isinstance(table.time, str) else None, table.known, table.valid_to), *lent]
@@ -58,7 +58,11 @@ def roles(spec: Spec, name: str) -> Roles:
     twins = [t for t in spec.tables.values() if t.identity == table.identity]
     others = [column for twin in twins for column in twin.key.values()]
     others += [each.per for each in table.features if each.per and each.per != table.parent]
-    return Roles([*keys, *others], dates, structure, spec.cases.protected, mentioned)
+    labelling = spec.cases.protected
+    if name == spec.cases.target_table:
+        mentioned["target"] = _given(spec.cases.target)
+        labelling = [*mentioned["target"], EVERY_COLUMN]
+    return Roles([*keys, *others], dates, structure, labelling, mentioned)
 
 
 def _given(*names: str | None) -> list[str]:

@@ -32,8 +32,10 @@ def _with_cases(spec: SpecLike | None, cases: pl.DataFrame, y: np.ndarray | None
         return checked
     own = checked.cases
     source = cases.drop(own.target or [], strict=False).with_columns(pl.Series(_TARGET, y))
-    changes = {"source": source, "target": _TARGET, "positive": [], "negative": [], "label": None, "events": None}
-    return checked.model_copy(update={"cases": own.model_copy(update=changes)})
+    changes = {"source": source, "target": _TARGET, "positive": [], "negative": []}
+    changes |= dict.fromkeys(("label", "events", "target_table"))
+    tables = {name: table for name, table in checked.tables.items() if name != own.target_table}
+    return checked.model_copy(update={"cases": own.model_copy(update=changes), "tables": tables})
 
 
 class FeatureTransformer(TransformerMixin, BaseEstimator):

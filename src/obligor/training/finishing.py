@@ -171,7 +171,7 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
         "scheme": parts.scheme,
         "folds": len(parts.folds),
         "metric": problem.spec.model.metric,
-        "shipped": "refitted on all cases, the hold-out's too, after it was measured"
+        "shipped": f"refitted on all cases{', the hold-out too,' * bool(len(parts.holdout))} after it was measured"
         if was_refitted
         else "the very model that was measured",
         "proposed": len(problem.candidates),

@@ -44,7 +44,8 @@ def monitor_model(
 def _monitored(model: Model, cases: Any, tables: Sources | None, as_of: str | None, site: Site) -> Report:
     own = model.plan.spec.cases
     step("Reading the tables")
-    has_labels = bool(own.label or own.events) or fold(own.target or "") in map(fold, columns_of(own.at(cases)))
+    has_labels = bool(own.label or own.events) or own.target_table in (tables or {})
+    has_labels = has_labels or (not own.target_table and fold(own.target or "") in map(fold, columns_of(own.at(cases))))
     also = [(CASES, name) for name in model.summary["entity"]] if has_labels else []
     engine = model.plan.open(
         cases, tables, allow_stale=list(model.plan.spec.tables), with_labels=has_labels, also=also, site=site
