@@ -2,8 +2,9 @@
 
 import glob
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -84,13 +85,12 @@ class Piece:
         def is_wanted(name: str) -> bool:
             return keep is None or fold(name) in keep
 
-        file, reading = self.file, self.reading
+        file = self.file
         raws: Iterator[Raw]
         try:
             if file and file.suffix.lower() not in (*_SCANS, *WORKBOOKS) and not is_sqlite(file):
-                raws = (
-                    Raw(*each) for each in read_delimited(file, reading, is_wanted, lambda n: fold(n) in spelled, size)
-                )
+                parts = read_delimited(file, self.reading, is_wanted, lambda name: fold(name) in spelled, size)
+                raws = starmap(Raw, parts)
             else:
                 raws = map(Raw, self._frames(is_wanted, size))
             for raw in raws:
@@ -100,29 +100,25 @@ class Piece:
             raise DataError(f"cannot read {file or 'the frame'}: {error}") from None
 
     def _frames(self, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
-        file, reading = self.file, self.reading
+        file = self.file
+        if file and file.suffix.lower() in _STATISTICAL:
+            return map(_with_integers, _batches(_scan_statistical(file), is_wanted, size))
         if file and (scan := _SCANS.get(file.suffix.lower())):
-            lazy = scan(file) if self.rows is None else scan(file).slice(*self.rows)
-            names = list(filter(is_wanted, lazy.collect_schema()))
-            lazy, rows = lazy.select(exactly(names)), size and _rows_in(size, len(names))
-            parts = lazy.collect_batches(chunk_size=rows) if rows and self.rows is None else [lazy.collect()]
-            is_empty = True
-            for part in parts:
-                is_empty = False
-                yield _with_integers(part) if file.suffix.lower() in _STATISTICAL else part
-            yield from [lazy.clear().collect()] if is_empty else ()
-            return
-        frames: Iterator[pl.DataFrame]
+            if self.rows:  # A range is already of the size asked for.
+                return _batches(scan(file).slice(*self.rows), is_wanted, None)
+            return _batches(scan(file), is_wanted, size)
+        return (part for frame in self._with_all_columns() for part in _slices(frame, size))
+
+    def _with_all_columns(self) -> Iterable[pl.DataFrame]:
+        """The sources that cannot be scanned: sheets, databases and frames."""
+        file, reading = self.file, self.reading
         if file and file.suffix.lower() in WORKBOOKS:
-            frames = iter([_with_integers(read_sheet(file, reading.sheet))])
-        elif file:
-            frames = read_sqlite(file, reading.table, reading.query)
-        elif is_url(reading.source):
-            frames = map(_with_integers, read_server(reading.source, reading.table, reading.query))
-        else:
-            frames = iter([_from_frame(reading.source)])
-        for frame in frames:
-            yield from frame.iter_slices(_rows_in(size, frame.width)) if size and frame.height else [frame]
+            return [_with_integers(read_sheet(file, reading.sheet))]
+        if file:
+            return read_sqlite(file, reading.table, reading.query)
+        if is_url(reading.source):
+            return map(_with_integers, read_server(reading.source, reading.table, reading.query))
+        return [_from_frame(reading.source)]
 
     def _partitions(self) -> dict[str, pl.Expr]:
         """The columns that the names of the file's folders give, as in `year=2024/`."""
@@ -138,6 +134,19 @@ class Piece:
 
 def _rows_in(size: int, width: int) -> int:
     return max(size // (_CELL_BYTES * max(width, 1)), 100)
+
+
+def _batches(lazy: pl.LazyFrame, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+    """At least one, so that a table without rows still shows its columns."""
+    names = list(filter(is_wanted, lazy.collect_schema()))
+    lazy = lazy.select(exactly(names))
+    parts = iter(lazy.collect_batches(chunk_size=_rows_in(size, len(names))) if size else [lazy.collect()])
+    yield lazy.clear().collect() if (first := next(parts, None)) is None else first
+    yield from parts
+
+
+def _slices(frame: pl.DataFrame, size: int | None) -> Iterable[pl.DataFrame]:
+    return frame.iter_slices(_rows_in(size, frame.width)) if size and frame.height else [frame]
 
 
 def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
@@ -191,7 +200,9 @@ def shape_of(file: Path) -> tuple[int, int] | None:
     if (scan := _SLICEABLE.get(file.suffix.lower())) is None:
         return None
     try:
-        return scan(file).select(pl.len()).collect().item(), len(scan(file).collect_schema())
+        lazy = scan(file)
+        width = len(lazy.collect_schema())  # First, as the scan keeps the footer that this reads.
+        return lazy.select(pl.len()).collect().item(), width
     except (OSError, pl.exceptions.PolarsError) as error:
         raise DataError(f"cannot read {file}: {error}") from None
 
