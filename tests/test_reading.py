@@ -48,6 +48,8 @@ SPELLINGS = {
     "cr": CLEAN.replace("\n", "\r"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "nul as padding": CLEAN.replace("Brno", "Brno\0"),
     "cp1252": CLEAN.encode("cp1252"),
     "title": "Loan extract, March\n\n" + CLEAN,
     "padded title": "Loan extract,,,,\n,,,,\n" + CLEAN,

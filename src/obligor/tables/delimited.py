@@ -25,6 +25,7 @@ from obligor.tables.margins import column_names, header_row, without_empty_rows,
 
 _SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030"]
+_NUL_IN_FIRST_LINE = re.compile(rb"[^\r\n\0]*[\r\n]?\0")  # A sign of UTF-16. Further down, NUL may be padding.
 _HEAD_BYTES = 1 << 18
 _HEAD_ROWS = 300
 # Not plain: a leading zero, more digits than a float holds, and 1.234, whose dot may mark thousands.
@@ -91,10 +92,11 @@ def _beginning(path: Path, encoding: str | None) -> tuple[str, str]:
     with _open(path) as file:
         head = file.read(_HEAD_BYTES)
     is_whole = len(head) < _HEAD_BYTES
-    lines = head if is_whole or b"\0" in head else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
+    rows = head if is_whole else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
+    lines = head if b"\0" in head else rows
     if encoding is None:
         # Other encodings almost never pass for UTF-8, so it wins wherever it fits.
-        is_utf8 = b"\0" not in lines and lines.decode(errors="ignore").encode() == lines
+        is_utf8 = not _NUL_IN_FIRST_LINE.match(head) and rows.decode(errors="ignore").encode() == rows
         guess = None if is_utf8 else from_bytes(lines, cp_isolation=_ENCODINGS, threshold=1.0).best()
         encoding = guess.encoding if guess else "utf_8"
     text = codecs.getincrementaldecoder(encoding)().decode(lines).removeprefix("\ufeff")
