@@ -11,10 +11,11 @@ import subprocess
 import tempfile
 import traceback
 from contextlib import closing
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
@@ -26,6 +27,7 @@ from polars_readstat import write_readstat, write_xpt
 
 import obligor
 from obligor.spec.reading import Reading
+from obligor.tables.dates import by_display_format
 from obligor.tables.frames import concat
 from obligor.tables.sources import pieces_of, read_source
 
@@ -106,6 +108,86 @@ def test_a_sheet_is_found_below_its_title_and_above_its_total(tmp_path):
     assert_reads_as_loans(f"{path}#Loans")
     with pytest.raises(obligor.DataError, match=r"several sheets.*Notes, Loans"):
         obligor.build_features(spec_of(path))
+
+
+def rows_of(source, **keys):
+    return read_source(Reading(source=source, **keys)).frame.rows()
+
+
+@pytest.mark.parametrize("is_1904", [False, True])
+def test_a_sheet_tells_dates_from_times_of_day(is_1904, tmp_path):
+    rows = [(datetime(2020, 1, 2), time(13, 30)), (datetime(1950, 6, 7, 8, 9), time())]
+    options = {"date_1904": is_1904, "default_date_format": "dd/mm/yyyy hh:mm"}
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx", options) as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([("day", "hour"), *rows]):
+            sheet.write_row(at, 0, row)
+    assert rows_of(path) == rows
+
+
+def test_a_column_of_durations_and_text_is_named(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx", {"default_date_format": "[h]:mm"}) as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([("id", "wait"), (1, timedelta(hours=30)), (2, "-")]):
+            sheet.write_row(at, 0, row)
+    with pytest.raises(obligor.DataError, match="'wait' mixes kinds of cell"):
+        rows_of(path)
+
+
+@pytest.mark.parametrize(
+    ("ending", "shown", "count", "meant"),
+    [
+        ("dta", "%tm", 722, date(2020, 3, 1)),
+        ("dta", "%tmCCYY-NN", -1, date(1959, 12, 1)),
+        ("dta", "%-td", 22_000, date(2020, 3, 26)),
+        ("dta", "%tcCCYY-NN-DD_HH:MM:SS", 1.9e12, datetime(2020, 3, 16, 17, 46, 40)),
+        ("dta", "%tcHH:MM", 3.6e6, time(1)),
+        ("dta", "%tq", 241, 241),
+        ("dta", "%ty", 2020, 2020),
+        ("xpt", "NLDATE", 22_000, date(2020, 3, 26)),
+        ("xpt", "NLDATM", 1.9e9, datetime(2020, 3, 16, 17, 46, 40)),
+    ],
+)
+def test_a_display_format_says_what_a_count_means(ending, shown, count, meant, tmp_path):
+    frame, path = pl.DataFrame({"at": [float(count), None]}), str(tmp_path / f"counts.{ending}")
+    (write_xpt if ending == "xpt" else write_readstat)(frame, path, variable_format={"at": shown})
+    assert rows_of(path) == [(meant,), (None,)]
+
+
+@pytest.mark.parametrize(("shown", "count"), [("E8601DA10", 21_946), ("28", 13_799_894_400)])
+def test_date_formats_that_no_writer_here_can_save_are_dates(shown, count):
+    assert by_display_format(pl.Series([count]), shown).to_list() == [date(2020, 2, 1)]
+
+
+@pytest.mark.parametrize("version", [114, 117, 118])
+def test_stata_text_keeps_its_accents_and_its_length(version, tmp_path):
+    path = tmp_path / "cities.dta"
+    pd.DataFrame({"city": ["Café", "Köln", "QQQ", ""]}).to_stata(path, version=version, write_index=False)
+    path.write_bytes(path.read_bytes().replace(b"QQQ\0", "Aš\0\0".encode("cp1252" if version < 118 else "utf-8")[:4]))
+    assert rows_of(path) == [("Café",), ("Köln",), ("Aš",), (None,)]
+
+
+@pytest.mark.parametrize("count", [0, 400])
+@pytest.mark.parametrize("ending", ["dta", "sav"])
+def test_a_statistical_file_read_in_blocks_equals_it_read_whole(ending, count, tmp_path):
+    write_readstat(LOANS[:count], path := str(tmp_path / f"loans.{ending}"))
+    (piece,) = pieces_of(Reading(source=path), 1)
+    found = concat([raw.frame for raw in piece.read(["id", "opened", "city"], (), 1)])
+    assert_frame_equal(found, LOANS[:count].select("id", "opened", "city"), check_dtypes=False)
+
+
+def test_a_stata_file_cut_short_is_named(tmp_path):
+    write_readstat(LOANS, str(path := tmp_path / "loans.dta"))
+    path.write_bytes(path.read_bytes()[:-5000])
+    with pytest.raises(obligor.DataError, match=r"cannot read .*loans\.dta"):
+        rows_of(path)
+
+
+def test_letters_lost_from_a_transport_file_are_reported(tmp_path, caplog):
+    write_xpt(pl.DataFrame({"city": ["QQQQ"]}), str(path := tmp_path / "cities.xpt"))
+    path.write_bytes(path.read_bytes().replace(b"QQQQ", "Köln".encode("cp1252")))
+    rows_of(path)
+    assert "column 'city': some letters cannot be read" in caplog.text
 
 
 @pytest.mark.parametrize("ending", ["xlsx", "dta", "sav", "sas7bdat", "xpt", "parquet", "arrow", "jsonl", "csv.gz"])
@@ -195,6 +277,25 @@ def test_a_password_reaches_no_model_log_or_error(postgres, monkeypatch, tmp_pat
     typed = run("predict", tmp_path / "model", "--cases", mistakes[3]["cases"]["source"], "--out", tmp_path / "s.csv")
     assert typed.returncode == 2 and "holds a password" in typed.stderr
     assert "s3cr" not in "".join([*seen, caplog.text, *capfd.readouterr(), typed.stderr])
+
+
+def test_mysql_bits_are_booleans_and_a_zero_date_is_explained(monkeypatch):
+    class PanicException(BaseException):
+        pass
+
+    def read_sql(address, statement, return_type):
+        assert address == "mysql://risk:s3cr@127.0.0.1/bank"
+        if statement == "SELECT * FROM `old`":
+            raise PanicException(f"{address}: Could not retrieve `Option<NaiveDate>`")
+        return pl.DataFrame({"is_open": [b"\1", b"\0", None]}).to_arrow()
+
+    monkeypatch.setattr("connectorx.read_sql", read_sql)
+    monkeypatch.setenv("BOOK_PASSWORD", "s3cr")
+    url = "mariadb://risk:${BOOK_PASSWORD}@127.0.0.1/bank"
+    assert rows_of(url, table="loans") == [(True,), (False,), (None,)]
+    with pytest.raises(obligor.DataError, match="a date is zero") as error:
+        rows_of(url, table="old")
+    assert "s3cr" not in "".join(traceback.format_exception(error.value))
 
 
 @given(st.lists(st.text('ab,"\n é', min_size=1, max_size=8), min_size=1, max_size=5), st.booleans())

@@ -2,7 +2,8 @@
 
 import glob
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import struct
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
@@ -12,9 +13,11 @@ from urllib.parse import unquote
 import polars as pl
 
 from obligor.errors import DataError, did_you_mean, needs_extra
+from obligor.execution.progress import notice
 from obligor.spec.addresses import anchored, is_url
 from obligor.spec.fields import library_of
 from obligor.spec.reading import Reading
+from obligor.tables.dates import by_display_format
 from obligor.tables.delimited import OPENERS, exactly, read_delimited
 from obligor.tables.frames import Raw, concat, fold
 from obligor.tables.keys import integers_if_exact
@@ -22,16 +25,7 @@ from obligor.tables.sql import is_sqlite, read_server, read_sqlite
 from obligor.tables.workbooks import WORKBOOKS, read_sheet
 
 _CELL_BYTES = 8
-
-
-def _scan_statistical(file: Path) -> pl.LazyFrame:
-    try:
-        from polars_readstat import scan_readstat
-    except ImportError:
-        raise DataError(needs_extra(f"reading {file.name}", "io")) from None
-    return scan_readstat(str(file), missing_string_as_null=True, preserve_order=True)
-
-
+_STATA_BYTES = 1 << 27  # At a time, as every column is decoded before the wanted ones are picked.
 _STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav")
 _SLICEABLE: dict[str, Callable[[Path], pl.LazyFrame]] = {
     **dict.fromkeys((".parquet", ".pq"), lambda file: pl.scan_parquet(file, glob=False, hive_partitioning=False)),
@@ -40,9 +34,8 @@ _SLICEABLE: dict[str, Callable[[Path], pl.LazyFrame]] = {
 _SCANS = _SLICEABLE | {
     **dict.fromkeys((".jsonl", ".ndjson"), lambda file: pl.scan_ndjson(file.read_bytes(), infer_schema_length=None)),
     ".json": lambda file: pl.read_json(file, infer_schema_length=None).lazy(),
-    **dict.fromkeys(_STATISTICAL, _scan_statistical),
 }
-ENDINGS = {*_SCANS, *OPENERS, *WORKBOOKS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
+ENDINGS = {*_SCANS, *_STATISTICAL, *OPENERS, *WORKBOOKS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
 
 
 def files_of(source: str) -> list[Path]:
@@ -88,7 +81,7 @@ class Piece:
         file = self.file
         raws: Iterator[Raw]
         try:
-            if file and file.suffix.lower() not in (*_SCANS, *WORKBOOKS) and not is_sqlite(file):
+            if file and file.suffix.lower() not in (*_SCANS, *_STATISTICAL, *WORKBOOKS) and not is_sqlite(file):
                 parts = read_delimited(file, self.reading, is_wanted, lambda name: fold(name) in spelled, size)
                 raws = starmap(Raw, parts)
             else:
@@ -102,7 +95,7 @@ class Piece:
     def _frames(self, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
         file = self.file
         if file and file.suffix.lower() in _STATISTICAL:
-            return map(_with_integers, _batches(_scan_statistical(file), is_wanted, size))
+            return map(_with_integers, _read_statistical(file, is_wanted, size))
         if file and (scan := _SCANS.get(file.suffix.lower())):
             if self.rows:  # A range is already of the size asked for.
                 return _batches(scan(file).slice(*self.rows), is_wanted, None)
@@ -147,6 +140,46 @@ def _batches(lazy: pl.LazyFrame, is_wanted: Callable[[str], bool], size: int | N
 
 def _slices(frame: pl.DataFrame, size: int | None) -> Iterable[pl.DataFrame]:
     return frame.iter_slices(_rows_in(size, frame.width)) if size and frame.height else [frame]
+
+
+def _read_statistical(file: Path, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+    try:
+        from polars_readstat import ScanReadstat
+    except ImportError:
+        raise DataError(needs_extra(f"reading {file.name}", "io")) from None
+    reader = ScanReadstat(str(file), missing_string_as_null=True, preserve_order=True)
+    # SPSS gives its formats numbers, not names.
+    formats = dict(reader.metadata_df.select("name", pl.coalesce("format", pl.col("format_type").cast(str))).rows())
+    if file.suffix.lower() == ".dta":
+        parts = _read_stata(file, list(filter(is_wanted, formats)), reader.metadata, size)
+    else:
+        parts = _batches(reader.df, is_wanted, size)
+    garbled: set[str] = set()
+    for part in parts:
+        for column in part:
+            if column.dtype == pl.String and column.name not in garbled and column.str.contains("\ufffd").any():
+                garbled.add(column.name)
+                notice(f"{file}, column {column.name!r}: some letters cannot be read; save the file in UTF-8")
+        yield part.with_columns(by_display_format(column, formats.get(column.name) or "") for column in part)
+
+
+def _read_stata(file: Path, names: list[str], facts: Mapping[str, Any], size: int | None) -> Iterator[pl.DataFrame]:
+    """With pandas, as polars-readstat cuts accented text short before Stata 14 and loses most kinds of date."""
+    import pandas
+
+    # pandas takes the text of those older files for Latin-1, which has control codes for these letters of Windows.
+    codes = bytes(range(0x80, 0xA0))
+    letters = list(codes.decode("latin-1")), list(codes.decode("cp1252", "replace"))
+    text = pl.col(pl.String).replace("", None)
+    text = text.str.replace_many(*letters) if facts["version"] < 118 else text
+    count = facts["row_count"]
+    rows = min(count, _rows_in(size or _STATA_BYTES, len(facts["variables"])))
+    try:
+        with pandas.read_stata(file, convert_dates=False, convert_categoricals=False, iterator=True) as reader:
+            for _ in range(0, count, rows) if count else [0]:
+                yield pl.from_pandas(reader.read(rows)).select(exactly(names)).with_columns(text)
+    except (ValueError, struct.error, StopIteration) as error:
+        raise DataError(f"cannot read {file}: it is damaged or cut short ({error}); export it again") from None
 
 
 def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:

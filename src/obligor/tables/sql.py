@@ -16,6 +16,13 @@ from obligor.spec.addresses import VARIABLE, refuse_password
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _ROWS_AT_ONCE = 100_000
+# By what the driver's message holds.
+_REMEDIES = {
+    "NaiveDate": "a date is zero; in a `query`, select IF(DAY(d) = 0, NULL, d) AS d for each such column d",
+    "NaiveTime": "a TIME is no time of day; in a `query`, select TIME_TO_SEC(t) AS t for each such column t",
+    "decimal scale": "a DECIMAL is too long; in a `query`, select CAST(n AS CHAR) AS n for each such column n",
+    "": "check the address, the user, the password and the query",
+}
 
 
 def is_sqlite(path: Path) -> bool:
@@ -85,7 +92,16 @@ def _postgresql(address: str, statement: str) -> Iterator[pl.DataFrame]:
 def _other_server(address: str, statement: str) -> Iterator[pl.DataFrame]:
     import connectorx
 
-    yield pl.DataFrame(connectorx.read_sql(address, statement, return_type="arrow"))
+    try:
+        frame = pl.DataFrame(connectorx.read_sql(address, statement, return_type="arrow"))
+    except BaseException as error:
+        # A value that it cannot convert raises a Rust panic, which is no Exception and cannot be imported.
+        if type(error).__name__ != "PanicException":
+            raise
+        raise RuntimeError(str(error)) from None
+    # MySQL's BIT(1), its other boolean, comes as a byte.
+    bits = [column for column in frame if column.dtype == pl.Binary and column.is_in([b"\0", b"\1"]).all()]
+    yield frame.with_columns(column.bin.encode("hex") == "01" for column in bits)
 
 
 _SERVERS = dict.fromkeys(("postgresql", "postgres"), _postgresql) | dict.fromkeys(
@@ -100,6 +116,7 @@ def read_server(url: str, table: str | None, query: str | None) -> Iterator[pl.D
         raise DataError(str(error)) from None
     scheme, rest = url.split("://", 1)
     scheme = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs also name a driver.
+    scheme = "mysql" if scheme == "mariadb" else scheme
     if scheme not in _SERVERS:
         raise DataError(f"cannot read from {scheme}://; give a local file, or a database: {', '.join(_SERVERS)}")
     statement = _statement(table, query, "`" if scheme == "mysql" else '"')
@@ -112,5 +129,6 @@ def read_server(url: str, table: str | None, query: str | None) -> Iterator[pl.D
         cause = re.sub("|".join(map(re.escape, secrets)), "***", str(error)) if secrets else str(error)
     else:
         return
+    remedy = next(remedy for sign, remedy in _REMEDIES.items() if sign in cause)
     # Raised out here, so that the driver's own error, which may quote the address, is not attached.
-    raise DataError(f"cannot read {url}: {cause.strip()}; check the address, the user, the password and the query")
+    raise DataError(f"cannot read {url}: {cause.strip()}; {remedy}")

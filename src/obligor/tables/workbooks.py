@@ -1,5 +1,8 @@
 """Excel sheets."""
 
+import logging
+import re
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,10 @@ from obligor.tables.margins import column_names, header_row, without_empty_rows,
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEAD_ROWS = 100
+_DAYS_ZERO = (date(1899, 12, 31), date(1904, 1, 1))
+
+# Without a handler, its remark on each empty column would be printed.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
 def _open(path: Path) -> Any:
@@ -51,6 +58,30 @@ def read_sheet(path: Path, sheet: str | None) -> pl.DataFrame:
         column_names(rows[at])
     except ValueError as error:
         raise DataError(f"cannot read {path}: {error}") from None
-    body = book.load_sheet(name, header_row=None, skip_rows=at + 1, schema_sample_rows=None).to_polars()
-    columns = [column.alias(title) for column, title in zip(body, rows[at], strict=True) if title]
-    return without_footer(without_empty_rows(pl.DataFrame(columns)))
+    columns = zip(_body(path, book, name, at + 1, rows[at]), rows[at], strict=True)
+    frame = pl.DataFrame([_with_clock(column).alias(title) for column, title in columns if title])
+    return without_footer(without_empty_rows(frame))
+
+
+def _body(path: Path, book: Any, sheet: str, skip: int, header: list[str]) -> pl.DataFrame:
+    from fastexcel import UnsupportedColumnTypeCombinationError
+
+    try:
+        body: pl.DataFrame = book.load_sheet(
+            sheet, header_row=None, skip_rows=skip, schema_sample_rows=None
+        ).to_polars()
+    except UnsupportedColumnTypeCombinationError as error:
+        column = re.sub(r"(?s).*__UNNAMED__(\d+).*", lambda at: repr(header[int(at[1])]), str(error))
+        raise DataError(
+            f"cannot read {path}: the column {column} mixes kinds of cell ({str(error).splitlines()[0]}); "
+            "give all its cells one format, and leave unknown ones empty"
+        ) from None
+    return body
+
+
+def _with_clock(column: pl.Series) -> pl.Series:
+    """A time of day comes dated on the workbook's day zero. Read as a date, its age would give away the cutoff."""
+    if column.dtype != pl.Datetime or not column.dt.date().is_in(_DAYS_ZERO).all():
+        return column
+    # Only zeros are more likely unknown dates than midnights.
+    return column.dt.time() if (column.dt.time() != time()).any() else column
