@@ -183,6 +183,35 @@ def test_a_stata_file_cut_short_is_named(tmp_path):
         rows_of(path)
 
 
+def test_a_transport_file_cut_short_is_reported(tmp_path, caplog):
+    write_xpt(LOANS, str(path := tmp_path / "loans.xpt"))
+    rows_of(path)
+    assert not caplog.text
+    path.write_bytes(path.read_bytes()[:-5001])
+    rows_of(path)
+    assert "may lack its last rows" in caplog.text
+
+
+def test_json_lines_may_have_a_byte_order_mark(tmp_path):
+    (path := tmp_path / "loans.jsonl").write_text(LOANS.write_ndjson(), "utf-8-sig")
+    assert_reads_as_loans(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("loans.json", b'{"id": 1}\n{"id": 2}\n', "the ending .jsonl"),
+        ("loans.jsonl", b'{"id": NaN}\n', "null in place of NaN"),
+        ("loans.jsonl.gz", gzip.compress(b'{"id": 1}\n', mtime=0), "unpack it to loans.jsonl"),
+        ("loans.csv", b"id,opened,bad\n1,44426,0\n2,44427,1\n", "a count of days"),
+    ],
+)
+def test_a_file_saved_another_way_gets_its_remedy(name, content, words, tmp_path):
+    (path := tmp_path / name).write_bytes(content)
+    with pytest.raises(obligor.DataError, match=words):
+        obligor.build_features(spec_of(path))
+
+
 def test_letters_lost_from_a_transport_file_are_reported(tmp_path, caplog):
     write_xpt(pl.DataFrame({"city": ["QQQQ"]}), str(path := tmp_path / "cities.xpt"))
     path.write_bytes(path.read_bytes().replace(b"QQQQ", "Köln".encode("cp1252")))

@@ -123,6 +123,8 @@ def _parse_text(text: pl.Series, where: str, spelling: str | None) -> pl.Series:
     read = _add_clock(days, rest, where)
     read = read if times is None or times.dtype != read.dtype else times.fill_null(read)
     remedy = f'correct it, list it under `missing`, or give the spelling, such as dates = {{ {text.name} = "%y%m%d" }}'
+    if not read.count() and text.str.contains(r"^\d{5}([.,]\d+)?$").all():
+        remedy = "it may be a count of days from a spreadsheet or SAS; give the column a date format and save it again"
     refuse_unread(text, read, where, "a date", remedy)
     return read.alias(text.name)
 
@@ -169,7 +171,7 @@ def by_display_format(column: pl.Series, shown: str) -> pl.Series:
     if not column.dtype.is_numeric():
         return column
     if re.fullmatch("%-?tm.*", shown):
-        months = column.cast(pl.Int64, strict=False)
+        months = pl.lit(column).cast(pl.Int64, strict=False)
         return pl.select(pl.date(1960 + months // 12, months % 12 + 1, 1).alias(column.name)).to_series()
     for pattern, (origin, seconds, kind) in _COUNTS.items():
         if re.fullmatch(pattern, shown):

@@ -170,7 +170,10 @@ def exactly(names: list[str]) -> pl.Expr:
 def _cause(path: Path, error: Exception) -> str:
     text = str(error).strip().splitlines()[0]
     if isinstance(error, UnicodeError) or "utf" in text.lower():
-        return f'{text}; set its encoding in the spec, such as encoding = "cp1252"'
+        return (
+            f'{text}; set its encoding in the spec, such as encoding = "cp1252". '
+            "If it is not text, unpack it or give it its format's ending"
+        )
     if "more fields" in text:
         return "a row has more fields than the header; quote the values that hold the separator"
     return f"{text}; check that {path.name} is a table with one header row and balanced quotes"

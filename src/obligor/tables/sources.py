@@ -1,5 +1,6 @@
 """Turn a source (a file, a glob, a folder, a database or a frame) into untyped frames."""
 
+import codecs
 import glob
 import re
 import struct
@@ -25,17 +26,30 @@ from obligor.tables.sql import is_sqlite, read_server, read_sqlite
 from obligor.tables.workbooks import WORKBOOKS, read_sheet
 
 _CELL_BYTES = 8
+_TRANSPORT_RECORD = 80
 _STATA_BYTES = 1 << 27  # At a time, as every column is decoded before the wanted ones are picked.
+
+
+def _scan_json_lines(file: Path) -> pl.LazyFrame:
+    return pl.scan_ndjson(file.read_bytes().removeprefix(codecs.BOM_UTF8), infer_schema_length=None)
+
+
 _STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav")
 _SLICEABLE: dict[str, Callable[[Path], pl.LazyFrame]] = {
     **dict.fromkeys((".parquet", ".pq"), lambda file: pl.scan_parquet(file, glob=False, hive_partitioning=False)),
     **dict.fromkeys((".arrow", ".feather", ".ipc"), lambda file: pl.scan_ipc(file, glob=False)),
 }
 _SCANS = _SLICEABLE | {
-    **dict.fromkeys((".jsonl", ".ndjson"), lambda file: pl.scan_ndjson(file.read_bytes(), infer_schema_length=None)),
+    **dict.fromkeys((".jsonl", ".ndjson"), _scan_json_lines),
     ".json": lambda file: pl.read_json(file, infer_schema_length=None).lazy(),
 }
-ENDINGS = {*_SCANS, *_STATISTICAL, *OPENERS, *WORKBOOKS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
+_NOT_DELIMITED = {*_SCANS, *_STATISTICAL, *WORKBOOKS}
+# The parsers' own messages do not say what they expected.
+_REMEDIES = {
+    ".json": "; it must be one list of objects in UTF-8. With one object a line, give it the ending .jsonl",
+    **dict.fromkeys((".jsonl", ".ndjson"), "; it must hold one object a line in UTF-8, with null in place of NaN"),
+}
+ENDINGS = {*_NOT_DELIMITED, *OPENERS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
 
 
 def files_of(source: str) -> list[Path]:
@@ -79,9 +93,11 @@ class Piece:
             return keep is None or fold(name) in keep
 
         file = self.file
+        if file and file.suffix.lower() in OPENERS and Path(file.stem).suffix.lower() in _NOT_DELIMITED:
+            raise DataError(f"cannot read {file}: only delimited text is read packed; unpack it to {file.stem}")
         raws: Iterator[Raw]
         try:
-            if file and file.suffix.lower() not in (*_SCANS, *_STATISTICAL, *WORKBOOKS) and not is_sqlite(file):
+            if file and file.suffix.lower() not in _NOT_DELIMITED and not is_sqlite(file):
                 parts = read_delimited(file, self.reading, is_wanted, lambda name: fold(name) in spelled, size)
                 raws = starmap(Raw, parts)
             else:
@@ -90,7 +106,8 @@ class Piece:
                 folders = {n: v for n, v in self._partitions().items() if is_wanted(n) and n not in raw.frame.columns}
                 yield replace(raw, frame=raw.frame.with_columns(**folders)) if folders else raw
         except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, RuntimeError) as error:
-            raise DataError(f"cannot read {file or 'the frame'}: {error}") from None
+            remedy = _REMEDIES.get(file.suffix.lower(), "") if file else ""
+            raise DataError(f"cannot read {file or 'the frame'}: {error}{remedy}") from None
 
     def _frames(self, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
         file = self.file
@@ -148,6 +165,7 @@ def _read_statistical(file: Path, is_wanted: Callable[[str], bool], size: int | 
     except ImportError:
         raise DataError(needs_extra(f"reading {file.name}", "io")) from None
     reader = ScanReadstat(str(file), missing_string_as_null=True, preserve_order=True)
+    _check_length(file, reader.metadata)
     # SPSS gives its formats numbers, not names.
     formats = dict(reader.metadata_df.select("name", pl.coalesce("format", pl.col("format_type").cast(str))).rows())
     if file.suffix.lower() == ".dta":
@@ -161,6 +179,15 @@ def _read_statistical(file: Path, is_wanted: Callable[[str], bool], size: int | 
                 garbled.add(column.name)
                 notice(f"{file}, column {column.name!r}: some letters cannot be read; save the file in UTF-8")
         yield part.with_columns(by_display_format(column, formats.get(column.name) or "") for column in part)
+
+
+def _check_length(file: Path, facts: Mapping[str, Any]) -> None:
+    """Of a SAS file whose copying broke off, the reader gives the rows that are left, without a word."""
+    ending, length = file.suffix.lower(), file.stat().st_size
+    if ending == ".sas7bdat" and length < facts["header_length"] + facts["page_count"] * facts["page_size"]:
+        raise DataError(f"cannot read {file}: it is shorter than its header says; copy or export it again")
+    if ending == ".xpt" and length % _TRANSPORT_RECORD:  # It has no count of rows to be sure by.
+        notice(f"{file} ends inside a record, so it may lack its last rows; copy or export it again")
 
 
 def _read_stata(file: Path, names: list[str], facts: Mapping[str, Any], size: int | None) -> Iterator[pl.DataFrame]:
