@@ -1,9 +1,12 @@
 """Turn a source (a file, a glob, a folder, a database or a frame) into untyped frames."""
 
+import codecs
 import glob
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+import struct
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -11,9 +14,11 @@ from urllib.parse import unquote
 import polars as pl
 
 from obligor.errors import DataError, did_you_mean, needs_extra
+from obligor.execution.progress import notice
 from obligor.spec.addresses import anchored, is_url
 from obligor.spec.fields import library_of
 from obligor.spec.reading import Reading
+from obligor.tables.dates import by_display_format
 from obligor.tables.delimited import OPENERS, exactly, read_delimited
 from obligor.tables.frames import Raw, concat, fold
 from obligor.tables.keys import integers_if_exact
@@ -21,14 +26,12 @@ from obligor.tables.sql import is_sqlite, read_server, read_sqlite
 from obligor.tables.workbooks import WORKBOOKS, read_sheet
 
 _CELL_BYTES = 8
+_TRANSPORT_RECORD = 80
+_STATA_BYTES = 1 << 27  # At a time, as every column is decoded before the wanted ones are picked.
 
 
-def _scan_statistical(file: Path) -> pl.LazyFrame:
-    try:
-        from polars_readstat import scan_readstat
-    except ImportError:
-        raise DataError(needs_extra(f"reading {file.name}", "io")) from None
-    return scan_readstat(str(file), missing_string_as_null=True, preserve_order=True)
+def _scan_json_lines(file: Path) -> pl.LazyFrame:
+    return pl.scan_ndjson(file.read_bytes().removeprefix(codecs.BOM_UTF8), infer_schema_length=None)
 
 
 _STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav")
@@ -37,11 +40,16 @@ _SLICEABLE: dict[str, Callable[[Path], pl.LazyFrame]] = {
     **dict.fromkeys((".arrow", ".feather", ".ipc"), lambda file: pl.scan_ipc(file, glob=False)),
 }
 _SCANS = _SLICEABLE | {
-    **dict.fromkeys((".jsonl", ".ndjson"), lambda file: pl.scan_ndjson(file.read_bytes(), infer_schema_length=None)),
+    **dict.fromkeys((".jsonl", ".ndjson"), _scan_json_lines),
     ".json": lambda file: pl.read_json(file, infer_schema_length=None).lazy(),
-    **dict.fromkeys(_STATISTICAL, _scan_statistical),
 }
-ENDINGS = {*_SCANS, *OPENERS, *WORKBOOKS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
+_NOT_DELIMITED = {*_SCANS, *_STATISTICAL, *WORKBOOKS}
+# The parsers' own messages do not say what they expected.
+_REMEDIES = {
+    ".json": "; it must be one list of objects in UTF-8. With one object a line, give it the ending .jsonl",
+    **dict.fromkeys((".jsonl", ".ndjson"), "; it must hold one object a line in UTF-8, with null in place of NaN"),
+}
+ENDINGS = {*_NOT_DELIMITED, *OPENERS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
 
 
 def files_of(source: str) -> list[Path]:
@@ -84,45 +92,43 @@ class Piece:
         def is_wanted(name: str) -> bool:
             return keep is None or fold(name) in keep
 
-        file, reading = self.file, self.reading
+        file = self.file
+        if file and file.suffix.lower() in OPENERS and Path(file.stem).suffix.lower() in _NOT_DELIMITED:
+            raise DataError(f"cannot read {file}: only delimited text is read packed; unpack it to {file.stem}")
         raws: Iterator[Raw]
         try:
-            if file and file.suffix.lower() not in (*_SCANS, *WORKBOOKS) and not is_sqlite(file):
-                raws = (
-                    Raw(*each) for each in read_delimited(file, reading, is_wanted, lambda n: fold(n) in spelled, size)
-                )
+            if file and file.suffix.lower() not in _NOT_DELIMITED and not is_sqlite(file):
+                parts = read_delimited(file, self.reading, is_wanted, lambda name: fold(name) in spelled, size)
+                raws = starmap(Raw, parts)
             else:
                 raws = map(Raw, self._frames(is_wanted, size))
             for raw in raws:
                 folders = {n: v for n, v in self._partitions().items() if is_wanted(n) and n not in raw.frame.columns}
                 yield replace(raw, frame=raw.frame.with_columns(**folders)) if folders else raw
         except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, RuntimeError) as error:
-            raise DataError(f"cannot read {file or 'the frame'}: {error}") from None
+            remedy = _REMEDIES.get(file.suffix.lower(), "") if file else ""
+            raise DataError(f"cannot read {file or 'the frame'}: {error}{remedy}") from None
 
     def _frames(self, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
-        file, reading = self.file, self.reading
+        file = self.file
+        if file and file.suffix.lower() in _STATISTICAL:
+            return map(_with_integers, _read_statistical(file, is_wanted, size))
         if file and (scan := _SCANS.get(file.suffix.lower())):
-            lazy = scan(file) if self.rows is None else scan(file).slice(*self.rows)
-            names = list(filter(is_wanted, lazy.collect_schema()))
-            lazy, rows = lazy.select(exactly(names)), size and _rows_in(size, len(names))
-            parts = lazy.collect_batches(chunk_size=rows) if rows and self.rows is None else [lazy.collect()]
-            is_empty = True
-            for part in parts:
-                is_empty = False
-                yield _with_integers(part) if file.suffix.lower() in _STATISTICAL else part
-            yield from [lazy.clear().collect()] if is_empty else ()
-            return
-        frames: Iterator[pl.DataFrame]
+            if self.rows:  # A range is already of the size asked for.
+                return _batches(scan(file).slice(*self.rows), is_wanted, None)
+            return _batches(scan(file), is_wanted, size)
+        return (part for frame in self._with_all_columns() for part in _slices(frame, size))
+
+    def _with_all_columns(self) -> Iterable[pl.DataFrame]:
+        """The sources that cannot be scanned: sheets, databases and frames."""
+        file, reading = self.file, self.reading
         if file and file.suffix.lower() in WORKBOOKS:
-            frames = iter([_with_integers(read_sheet(file, reading.sheet))])
-        elif file:
-            frames = read_sqlite(file, reading.table, reading.query)
-        elif is_url(reading.source):
-            frames = map(_with_integers, read_server(reading.source, reading.table, reading.query))
-        else:
-            frames = iter([_from_frame(reading.source)])
-        for frame in frames:
-            yield from frame.iter_slices(_rows_in(size, frame.width)) if size and frame.height else [frame]
+            return [_with_integers(read_sheet(file, reading.sheet))]
+        if file:
+            return read_sqlite(file, reading.table, reading.query)
+        if is_url(reading.source):
+            return map(_with_integers, read_server(reading.source, reading.table, reading.query))
+        return [_from_frame(reading.source)]
 
     def _partitions(self) -> dict[str, pl.Expr]:
         """The columns that the names of the file's folders give, as in `year=2024/`."""
@@ -138,6 +144,69 @@ class Piece:
 
 def _rows_in(size: int, width: int) -> int:
     return max(size // (_CELL_BYTES * max(width, 1)), 100)
+
+
+def _batches(lazy: pl.LazyFrame, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+    """At least one, so that a table without rows still shows its columns."""
+    names = list(filter(is_wanted, lazy.collect_schema()))
+    lazy = lazy.select(exactly(names))
+    parts = iter(lazy.collect_batches(chunk_size=_rows_in(size, len(names))) if size else [lazy.collect()])
+    yield lazy.clear().collect() if (first := next(parts, None)) is None else first
+    yield from parts
+
+
+def _slices(frame: pl.DataFrame, size: int | None) -> Iterable[pl.DataFrame]:
+    return frame.iter_slices(_rows_in(size, frame.width)) if size and frame.height else [frame]
+
+
+def _read_statistical(file: Path, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+    try:
+        from polars_readstat import ScanReadstat
+    except ImportError:
+        raise DataError(needs_extra(f"reading {file.name}", "io")) from None
+    reader = ScanReadstat(str(file), missing_string_as_null=True, preserve_order=True)
+    _check_length(file, reader.metadata)
+    # SPSS gives its formats numbers, not names.
+    formats = dict(reader.metadata_df.select("name", pl.coalesce("format", pl.col("format_type").cast(str))).rows())
+    if file.suffix.lower() == ".dta":
+        parts = _read_stata(file, list(filter(is_wanted, formats)), reader.metadata, size)
+    else:
+        parts = _batches(reader.df, is_wanted, size)
+    garbled: set[str] = set()
+    for part in parts:
+        for column in part:
+            if column.dtype == pl.String and column.name not in garbled and column.str.contains("\ufffd").any():
+                garbled.add(column.name)
+                notice(f"{file}, column {column.name!r}: some letters cannot be read; save the file in UTF-8")
+        yield part.with_columns(by_display_format(column, formats.get(column.name) or "") for column in part)
+
+
+def _check_length(file: Path, facts: Mapping[str, Any]) -> None:
+    """Of a SAS file whose copying broke off, the reader gives the rows that are left, without a word."""
+    ending, length = file.suffix.lower(), file.stat().st_size
+    if ending == ".sas7bdat" and length < facts["header_length"] + facts["page_count"] * facts["page_size"]:
+        raise DataError(f"cannot read {file}: it is shorter than its header says; copy or export it again")
+    if ending == ".xpt" and length % _TRANSPORT_RECORD:  # It has no count of rows to be sure by.
+        notice(f"{file} ends inside a record, so it may lack its last rows; copy or export it again")
+
+
+def _read_stata(file: Path, names: list[str], facts: Mapping[str, Any], size: int | None) -> Iterator[pl.DataFrame]:
+    """With pandas, as polars-readstat cuts accented text short before Stata 14 and loses most kinds of date."""
+    import pandas
+
+    # pandas takes the text of those older files for Latin-1, which has control codes for these letters of Windows.
+    codes = bytes(range(0x80, 0xA0))
+    letters = list(codes.decode("latin-1")), list(codes.decode("cp1252", "replace"))
+    text = pl.col(pl.String).replace("", None)
+    text = text.str.replace_many(*letters) if facts["version"] < 118 else text
+    count = facts["row_count"]
+    rows = min(count, _rows_in(size or _STATA_BYTES, len(facts["variables"])))
+    try:
+        with pandas.read_stata(file, convert_dates=False, convert_categoricals=False, iterator=True) as reader:
+            for _ in range(0, count, rows) if count else [0]:
+                yield pl.from_pandas(reader.read(rows)).select(exactly(names)).with_columns(text)
+    except (ValueError, struct.error, StopIteration) as error:
+        raise DataError(f"cannot read {file}: it is damaged or cut short ({error}); export it again") from None
 
 
 def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
@@ -191,7 +260,9 @@ def shape_of(file: Path) -> tuple[int, int] | None:
     if (scan := _SLICEABLE.get(file.suffix.lower())) is None:
         return None
     try:
-        return scan(file).select(pl.len()).collect().item(), len(scan(file).collect_schema())
+        lazy = scan(file)
+        width = len(lazy.collect_schema())  # First, as the scan keeps the footer that this reads.
+        return lazy.select(pl.len()).collect().item(), width
     except (OSError, pl.exceptions.PolarsError) as error:
         raise DataError(f"cannot read {file}: {error}") from None
 
