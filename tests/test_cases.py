@@ -3,7 +3,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from conftest import flat_spec
+from conftest import flat_cases, flat_spec
 
 import obligor
 from obligor.cases.sample import load_sample
@@ -160,3 +160,37 @@ def test_earlier_outcomes_appear_once_their_horizon_has_passed():
     table = {"outcomes": True, "key": "who", "stats": ["count", "sum"], "windows": ["all"]}
     got = obligor.build_features(flat_spec(cases, {"time": "at", "horizon": "1mo"}, tables={"past": table}))
     assert got.select("past.outcome.count.all", "past.outcome.sum.all").rows() == [(0, None), (0, None), (1, 1), (3, 2)]
+
+
+@pytest.mark.parametrize("site", [{}, {"memory": "1MB"}], ids=["in memory", "partitioned"])
+def test_labels_in_a_file_of_their_own_give_the_model_that_a_join_would(tmp_path, monkeypatch, site):
+    monkeypatch.setenv("OBLIGOR_SCRATCH", str(tmp_path))
+    cases = flat_cases(4000)[0].with_columns(status=pl.when("bad").then(pl.lit("Default")).otherwise(pl.lit("Paid")))
+    outcomes = cases.select("id", "status", arrears=pl.col("bad") * 90)[500:].reverse()
+    cases, rules = cases.drop("bad", "status"), {"target": "status", "positive": "default"}
+    outcomes.write_csv(path := tmp_path / "outcomes.csv")
+    apart = flat_spec(cases, rules | {"target_table": "outcomes"}, tables={"outcomes": {"source": path, "key": "id"}})
+    joined = cases.join(outcomes.drop("arrears"), on="id", how="left", maintain_order="left")
+    model, wanted = obligor.fit(apart, work=1, **site), obligor.fit(flat_spec(joined, rules), work=1)
+    assert model.summary["waterfall"] == {"cases read": 4000, "blank target": 500}
+    judged = obligor.evaluate(model, cases).summary["headline"]
+    assert judged == obligor.evaluate(wanted, joined).summary["headline"]
+    assert obligor.monitor_model(model, cases, {"outcomes": path}).summary["headline"]["auroc"] == judged["auroc"]
+    path.unlink()  # New cases have no labels.
+    assert model.predict(cases).equals(wanted.predict(cases))
+    assert "headline" not in obligor.monitor_model(model, cases).summary
+
+
+@pytest.mark.parametrize(
+    ("cases", "table", "message"),
+    [
+        ({"target_table": "outcome"}, {}, "no table 'outcome'.*outcomes"),
+        ({"target": "late"}, {}, r"\[tables.outcomes\] target: no column 'late'"),
+        ({}, {"offset": {"column": "bad"}}, "must be undated"),
+        ({}, {"source": pl.DataFrame({"id": [1, 1, 2, 2], "bad": [0, 1, 0, 1]})}, "several rows for one id"),
+    ],
+)
+def test_a_file_of_labels_that_cannot_serve_is_refused(cases, table, message):
+    tables = {"outcomes": {"source": pl.DataFrame({"id": [1, 2], "bad": [0, 1]}), "key": "id"} | table}
+    with pytest.raises(obligor.ObligorError, match=message):
+        sample_of(flat_spec(pl.DataFrame({"id": [1, 2]}), {"target_table": "outcomes"} | cases, tables=tables))

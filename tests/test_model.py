@@ -182,3 +182,23 @@ def test_earlier_outcomes_can_be_refreshed_at_scoring():
     )
     assert model.manifest.holds_training_rows
     assert clean < 0.2 and troubled > 0.4
+
+
+@pytest.mark.parametrize(
+    ("at_fit", "later"), [(["007", "012", "300"], [7, 12, 300]), ([7, 12, 300], ["007", "012", "300"])]
+)
+def test_a_code_keeps_its_meaning_when_a_spreadsheet_drops_its_zeros(at_fit, later):
+    cases, _ = flat_cases(600)
+
+    def coded(codes):
+        return cases.with_columns(pl.col("colour").replace_strict(["red", "green", "blue"], codes))
+
+    model = obligor.fit(flat_spec(coded(at_fit), {"categories": "colour"}), work=1)
+    assert "cases.colour" in model.features
+    assert_frame_equal(model.predict(coded(later)), model.predict(coded(at_fit)))
+
+
+def test_codes_that_differ_only_in_their_zeros_stay_apart():
+    cases = pl.DataFrame({"id": range(40), "bad": [0, 1, 1, 0, 0] * 8, "code": ["7", "07", "12", "07"] * 10})
+    model = obligor.fit(flat_spec(cases, features={"force": "code"}), work=1)
+    assert obligor.build_features(model, cases[:2])["cases.code"].to_list() == ["7", "07"]

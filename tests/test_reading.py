@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import obligor
+from obligor.tables.dates import parse_dates
 from obligor.tables.writing import writer_for
 
 CLEAN = """\
@@ -272,3 +273,14 @@ def test_stacking_paired_columns_and_sources_and_merging_a_field():
 def test_written_text_stays_text(tmp_path):
     writer_for(tmp_path / "out.csv")(pl.DataFrame({"=id": ["=1+1", "-5", "@a", "+cmd|x"], "p": [-0.5] * 4}))
     assert (tmp_path / "out.csv").read_text().split() == ["'=id,p", "'=1+1,-0.5", "-5,-0.5", "'@a,-0.5", "'+cmd|x,-0.5"]
+
+
+def test_a_count_from_1970_may_be_in_seconds_or_milliseconds():
+    counts = pl.Series("at", [1_600_000_000, 1_600_000_000_123, None, -86_400])
+    wanted = [
+        datetime(2020, 9, 13, 12, 26, 40),
+        datetime(2020, 9, 13, 12, 26, 40, 123_000),
+        None,
+        datetime(1969, 12, 31),
+    ]
+    assert parse_dates(counts, "here", spelling="%s", missing=[]).to_list() == wanted

@@ -27,9 +27,9 @@ from polars_readstat import write_readstat, write_xpt
 
 import obligor
 from obligor.spec.reading import Reading
-from obligor.tables.dates import by_display_format
 from obligor.tables.frames import concat
 from obligor.tables.sources import pieces_of, read_source
+from obligor.tables.statistical import by_display_format
 
 PASSWORD = "s3cr/et@pass word"
 

@@ -245,8 +245,9 @@ def _digit_spellings(column: pl.Series) -> list[str]:
     if not is_named and not as_text(column.head(100).drop_nulls()).str.contains(r"^(19|20)\d{4}(\d\d)?$").all():
         return []
     digits = as_text(column.drop_nulls().unique()).str.replace(r"[ T]\d\d:.*", "")
-    if is_named and not digits.is_empty() and digits.str.contains(r"^[0-9]{9,10}$").all():
-        return ["%s"] if digits.cast(pl.Int64).is_between(*_EPOCH_SECONDS).all() else []
+    if is_named and not digits.is_empty() and digits.str.contains(r"^[0-9]{9,10}([0-9]{3})?$").all():
+        seconds = digits.str.replace(r"^([0-9]{9,10})[0-9]{3}$", "$1").cast(pl.Int64)
+        return ["%s"] if seconds.is_between(*_EPOCH_SECONDS).all() else []
     # Without a date's name, it takes more values than a year has months to rule out chance.
     if len(digits) < (1 if is_named else 13) or not digits.str.contains(r"^\d{5,8}$").all():
         return []

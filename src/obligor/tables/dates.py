@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
 from typing import Literal
 
 import polars as pl
@@ -30,14 +29,6 @@ _SHAPES = {
     r"(19|20)\d\d(0[1-9]|1[0-2])": ["%Y%m"],
 }
 _MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-# Display formats: where the count starts, the seconds in its unit, and what it gives.
-_COUNTS: dict[str, tuple[datetime, float, pl.DataType]] = {
-    r"%-?t?d.*|[EB]8601DA\d*|NLDATE.*|EURDF(DD|DE|MY|WDX|WKX)\d*": (datetime(1960, 1, 1), 86_400, pl.Date()),
-    r"%-?t[cC][HhMmSsAaPp:._]+": (datetime(1960, 1, 1), 0.001, pl.Time()),
-    r"%-?t[cC].*": (datetime(1960, 1, 1), 0.001, pl.Datetime("us")),
-    r"NLDATM.*|EURDFDT.*": (datetime(1960, 1, 1), 1, pl.Datetime("us")),
-    r"28|29|30": (datetime(1582, 10, 14), 1, pl.Date()),  # SPSS's MOYR, QYR and WKYR.
-}
 
 
 def _day_part(text: pl.Series) -> pl.Series:
@@ -46,7 +37,16 @@ def _day_part(text: pl.Series) -> pl.Series:
     return day.str.replace_all(r"[-/.,\s]+", "-").str.strip_chars("-")
 
 
+def _since_1970(text: pl.Series) -> pl.Series:
+    """Seconds, or milliseconds where as seconds they would lie beyond the year 5000."""
+    count = text.cast(pl.Int64, strict=False)
+    micros = pl.when(count.abs() < 10**11).then(count * 10**6).when(count.abs() < 10**14).then(count * 10**3)
+    return pl.select(micros.cast(pl.Datetime("us")).alias(text.name)).to_series()
+
+
 def _strptime(text: pl.Series, spelling: str) -> pl.Series:
+    if spelling == "%s":
+        return _since_1970(text)
     if not re.search("%[-_]?[dejFDs+]", spelling):  # Polars needs a day.
         text, spelling = text + " 01", spelling + " %d"
     return text.str.to_datetime(spelling, time_unit="us", strict=False, cache="%S" not in spelling)
@@ -164,20 +164,6 @@ def _add_clock(days: pl.Series, text: pl.Series, where: str) -> pl.Series:
         seconds -= (digits // 100 * 3600 + digits % 100 * 60) * (1 - 2 * zone.str.starts_with("-").cast(pl.Int64))
     times = days + (seconds * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
     return times.dt.replace_time_zone("UTC") if is_zoned else times
-
-
-def by_display_format(column: pl.Series, shown: str) -> pl.Series:
-    """Stata, SAS and SPSS keep a date as a plain count, and only its display format says of what."""
-    if not column.dtype.is_numeric():
-        return column
-    if re.fullmatch("%-?tm.*", shown):
-        months = pl.lit(column).cast(pl.Int64, strict=False)
-        return pl.select(pl.date(1960 + months // 12, months % 12 + 1, 1).alias(column.name)).to_series()
-    for pattern, (origin, seconds, kind) in _COUNTS.items():
-        if re.fullmatch(pattern, shown):
-            since = (column.cast(pl.Float64) * (seconds * 1e6)).round().cast(pl.Int64, strict=False)
-            return (since.cast(pl.Duration("us")) + origin).cast(kind)
-    return column
 
 
 def zone_of(times: pl.Series) -> str | None:

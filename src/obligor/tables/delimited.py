@@ -21,6 +21,7 @@ from charset_normalizer import from_bytes
 
 from obligor.errors import DataError
 from obligor.spec.reading import Reading
+from obligor.tables.frames import exactly
 from obligor.tables.margins import column_names, header_row, without_empty_rows, without_footer
 
 _SEPARATORS = ",;\t|"
@@ -160,11 +161,6 @@ def _parse(content: Path | bytes, layout: _Layout, skip: int, as_text: Callable[
         glob=False,
         missing_columns="insert",
     )
-
-
-def exactly(names: list[str]) -> pl.Expr:
-    """These columns, though their names may look like patterns."""
-    return pl.selectors.by_name(names).as_expr()
 
 
 def _cause(path: Path, error: Exception) -> str:

@@ -1,11 +1,13 @@
-"""Untyped frames: their headers' spelling, and stacking them."""
+"""Untyped frames: their headers' spelling, and stacking and cutting them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import polars as pl
+
+_CELL_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -50,3 +52,21 @@ def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         return column if len(found) == 1 or is_small else column.cast(pl.String)
 
     return pl.concat([pl.DataFrame([align(column) for column in frame]) for frame in frames], how="diagonal_relaxed")
+
+
+def exactly(names: list[str]) -> pl.Expr:
+    """These columns, though their names may look like patterns."""
+    return pl.selectors.by_name(names).as_expr()
+
+
+def rows_in(size: int, width: int) -> int:
+    return max(size // (_CELL_BYTES * max(width, 1)), 100)
+
+
+def batches(lazy: pl.LazyFrame, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+    """At least one, so that a table without rows still shows its columns."""
+    names = list(filter(is_wanted, lazy.collect_schema()))
+    lazy = lazy.select(exactly(names))
+    parts = iter(lazy.collect_batches(chunk_size=rows_in(size, len(names))) if size else [lazy.collect()])
+    yield lazy.clear().collect() if (first := next(parts, None)) is None else first
+    yield from parts

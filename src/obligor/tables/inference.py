@@ -22,7 +22,18 @@ def freeze_column(column: Column, raw: pl.Series, typed: pl.Series) -> Column:
         had_signs = raw.dtype == pl.String and raw.drop_nulls().head(100).str.contains("%").any()
         if not had_signs and (typed.head(1000).abs() > 2).sum() > typed.head(1000).count() / 2:
             column.per_cent = 1.0
+    elif column.kind == "category":
+        column.code_digits = _code_digits(typed)
     return column
+
+
+def _code_digits(labels: pl.Series) -> int | None:
+    padded = labels.filter(labels.str.starts_with("0")).unique()
+    widths = padded.filter(padded.str.contains(r"^0[0-9]+$")).str.len_bytes().unique()
+    if len(widths) != 1:
+        return None if len(widths) else 1
+    shorter = labels.filter(labels.str.len_bytes() < widths[0])
+    return None if shorter.str.contains(r"^[0-9]+$").any() else int(widths[0])
 
 
 def settle_zone(spec: Spec, tables: Mapping[str, Table]) -> str | None:

@@ -20,6 +20,8 @@ class Column(BaseModel):
     """A number to be taken out of text such as "36 months"."""
     per_cent: float = 0.01
     """What "1%" is worth: 1 in a column that held percentages as plain numbers at fit."""
+    code_digits: int | None = None
+    """What a category's numeric codes were padded to with zeros at fit, if alike: a spreadsheet turns 007 into 7."""
     is_per_case: bool = False
     """Derived from dates or the cutoff, so that its value depends on the case that sees it."""
 

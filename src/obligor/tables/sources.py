@@ -3,8 +3,7 @@
 import codecs
 import glob
 import re
-import struct
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
@@ -13,28 +12,22 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from obligor.errors import DataError, did_you_mean, needs_extra
-from obligor.execution.progress import notice
+from obligor.errors import DataError, did_you_mean
 from obligor.spec.addresses import anchored, is_url
 from obligor.spec.fields import library_of
 from obligor.spec.reading import Reading
-from obligor.tables.dates import by_display_format
-from obligor.tables.delimited import OPENERS, exactly, read_delimited
-from obligor.tables.frames import Raw, concat, fold
+from obligor.tables.delimited import OPENERS, read_delimited
+from obligor.tables.frames import Raw, batches, concat, fold, rows_in
 from obligor.tables.keys import integers_if_exact
 from obligor.tables.sql import is_sqlite, read_server, read_sqlite
+from obligor.tables.statistical import STATISTICAL, read_statistical
 from obligor.tables.workbooks import WORKBOOKS, read_sheet
-
-_CELL_BYTES = 8
-_TRANSPORT_RECORD = 80
-_STATA_BYTES = 1 << 27  # At a time, as every column is decoded before the wanted ones are picked.
 
 
 def _scan_json_lines(file: Path) -> pl.LazyFrame:
     return pl.scan_ndjson(file.read_bytes().removeprefix(codecs.BOM_UTF8), infer_schema_length=None)
 
 
-_STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav")
 _SLICEABLE: dict[str, Callable[[Path], pl.LazyFrame]] = {
     **dict.fromkeys((".parquet", ".pq"), lambda file: pl.scan_parquet(file, glob=False, hive_partitioning=False)),
     **dict.fromkeys((".arrow", ".feather", ".ipc"), lambda file: pl.scan_ipc(file, glob=False)),
@@ -43,7 +36,7 @@ _SCANS = _SLICEABLE | {
     **dict.fromkeys((".jsonl", ".ndjson"), _scan_json_lines),
     ".json": lambda file: pl.read_json(file, infer_schema_length=None).lazy(),
 }
-_NOT_DELIMITED = {*_SCANS, *_STATISTICAL, *WORKBOOKS}
+_NOT_DELIMITED = {*_SCANS, *STATISTICAL, *WORKBOOKS}
 # The parsers' own messages do not say what they expected.
 _REMEDIES = {
     ".json": "; it must be one list of objects in UTF-8. With one object a line, give it the ending .jsonl",
@@ -64,7 +57,7 @@ def files_of(source: str) -> list[Path]:
             if file.suffix.lower() in ENDINGS and not any(p[0] in "._~" for p in file.relative_to(path).parts)
         ]
         # Beside other shards, a workbook is someone's notes or copy.
-        found = [file for file in found if file.suffix.lower() not in (*WORKBOOKS, *_STATISTICAL)] or found
+        found = [file for file in found if file.suffix.lower() not in (*WORKBOOKS, *STATISTICAL)] or found
     else:
         found = [path] if path.exists() else [Path(name) for name in glob.glob(source, recursive=True)]  # noqa: PTH207
     if not (files := [file for file in found if file.is_file()]):
@@ -111,12 +104,12 @@ class Piece:
 
     def _frames(self, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
         file = self.file
-        if file and file.suffix.lower() in _STATISTICAL:
-            return map(_with_integers, _read_statistical(file, is_wanted, size))
+        if file and file.suffix.lower() in STATISTICAL:
+            return map(_with_integers, read_statistical(file, is_wanted, size))
         if file and (scan := _SCANS.get(file.suffix.lower())):
             if self.rows:  # A range is already of the size asked for.
-                return _batches(scan(file).slice(*self.rows), is_wanted, None)
-            return _batches(scan(file), is_wanted, size)
+                return batches(scan(file).slice(*self.rows), is_wanted, None)
+            return batches(scan(file), is_wanted, size)
         return (part for frame in self._with_all_columns() for part in _slices(frame, size))
 
     def _with_all_columns(self) -> Iterable[pl.DataFrame]:
@@ -142,71 +135,8 @@ class Piece:
         }
 
 
-def _rows_in(size: int, width: int) -> int:
-    return max(size // (_CELL_BYTES * max(width, 1)), 100)
-
-
-def _batches(lazy: pl.LazyFrame, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
-    """At least one, so that a table without rows still shows its columns."""
-    names = list(filter(is_wanted, lazy.collect_schema()))
-    lazy = lazy.select(exactly(names))
-    parts = iter(lazy.collect_batches(chunk_size=_rows_in(size, len(names))) if size else [lazy.collect()])
-    yield lazy.clear().collect() if (first := next(parts, None)) is None else first
-    yield from parts
-
-
 def _slices(frame: pl.DataFrame, size: int | None) -> Iterable[pl.DataFrame]:
-    return frame.iter_slices(_rows_in(size, frame.width)) if size and frame.height else [frame]
-
-
-def _read_statistical(file: Path, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
-    try:
-        from polars_readstat import ScanReadstat
-    except ImportError:
-        raise DataError(needs_extra(f"reading {file.name}", "io")) from None
-    reader = ScanReadstat(str(file), missing_string_as_null=True, preserve_order=True)
-    _check_length(file, reader.metadata)
-    # SPSS gives its formats numbers, not names.
-    formats = dict(reader.metadata_df.select("name", pl.coalesce("format", pl.col("format_type").cast(str))).rows())
-    if file.suffix.lower() == ".dta":
-        parts = _read_stata(file, list(filter(is_wanted, formats)), reader.metadata, size)
-    else:
-        parts = _batches(reader.df, is_wanted, size)
-    garbled: set[str] = set()
-    for part in parts:
-        for column in part:
-            if column.dtype == pl.String and column.name not in garbled and column.str.contains("\ufffd").any():
-                garbled.add(column.name)
-                notice(f"{file}, column {column.name!r}: some letters cannot be read; save the file in UTF-8")
-        yield part.with_columns(by_display_format(column, formats.get(column.name) or "") for column in part)
-
-
-def _check_length(file: Path, facts: Mapping[str, Any]) -> None:
-    """Of a SAS file whose copying broke off, the reader gives the rows that are left, without a word."""
-    ending, length = file.suffix.lower(), file.stat().st_size
-    if ending == ".sas7bdat" and length < facts["header_length"] + facts["page_count"] * facts["page_size"]:
-        raise DataError(f"cannot read {file}: it is shorter than its header says; copy or export it again")
-    if ending == ".xpt" and length % _TRANSPORT_RECORD:  # It has no count of rows to be sure by.
-        notice(f"{file} ends inside a record, so it may lack its last rows; copy or export it again")
-
-
-def _read_stata(file: Path, names: list[str], facts: Mapping[str, Any], size: int | None) -> Iterator[pl.DataFrame]:
-    """With pandas, as polars-readstat cuts accented text short before Stata 14 and loses most kinds of date."""
-    import pandas
-
-    # pandas takes the text of those older files for Latin-1, which has control codes for these letters of Windows.
-    codes = bytes(range(0x80, 0xA0))
-    letters = list(codes.decode("latin-1")), list(codes.decode("cp1252", "replace"))
-    text = pl.col(pl.String).replace("", None)
-    text = text.str.replace_many(*letters) if facts["version"] < 118 else text
-    count = facts["row_count"]
-    rows = min(count, _rows_in(size or _STATA_BYTES, len(facts["variables"])))
-    try:
-        with pandas.read_stata(file, convert_dates=False, convert_categoricals=False, iterator=True) as reader:
-            for _ in range(0, count, rows) if count else [0]:
-                yield pl.from_pandas(reader.read(rows)).select(exactly(names)).with_columns(text)
-    except (ValueError, struct.error, StopIteration) as error:
-        raise DataError(f"cannot read {file}: it is damaged or cut short ({error}); export it again") from None
+    return frame.iter_slices(rows_in(size, frame.width)) if size and frame.height else [frame]
 
 
 def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
@@ -243,7 +173,7 @@ def pieces_of(reading: Reading, size: int | None = None, width: int | None = Non
     pieces = []
     for file in files_of(reading.source):
         if size and (shape := shape_of(file)):
-            step = _rows_in(size, width or shape[1])
+            step = rows_in(size, width or shape[1])
             pieces += [Piece(reading, file, (start, step)) for start in range(0, max(shape[0], 1), step)]
         else:
             pieces.append(Piece(reading, file))

@@ -48,10 +48,16 @@ def _label(text: str) -> str | None:
     return None if clean in BLANK_LABELS else clean
 
 
-def labels(text: pl.Series, missing: Iterable[str] = ()) -> pl.Series:
-    distinct = text if len(text) < FEW else text.unique()
-    unknown, cleaned = set(missing), (None if value is None else _label(value) for value in distinct.to_list())
-    spelled = pl.Series(text.name, [None if value in unknown else value for value in cleaned], pl.String)
+def labels(text: pl.Series, missing: Iterable[str] = (), code_digits: int | None = None) -> pl.Series:
+    """With `code_digits`, labels that are all digits get as many leading zeros as make that many, and no more."""
+
+    def padded(value: str | None) -> str | None:
+        return value.lstrip("0").zfill(code_digits) if code_digits and value and value.isdecimal() else value
+
+    distinct, unknown = text if len(text) < FEW else text.unique(), set(missing)
+    cleaned = (None if value is None else _label(value) for value in distinct.to_list())
+    known = [None if value in unknown or padded(value) in unknown else padded(value) for value in cleaned]
+    spelled = pl.Series(text.name, known, pl.String)
     return spelled if distinct is text else text if spelled.equals(distinct) else text.replace_strict(distinct, spelled)
 
 

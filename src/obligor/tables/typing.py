@@ -107,7 +107,8 @@ class Typist:
             spelling = setting_for(name, self.block.dates) or declared.date_spelling
             return parse_dates(column, self.where(name), spelling=spelling, missing=self.missing(name))
         if declared.kind == "category":
-            text, fill = labels(as_text(column), self.missing(name)), setting_for(name, self.block.fill)
+            text = labels(as_text(column), self.missing(name), declared.code_digits)
+            fill = setting_for(name, self.block.fill)
             return text if fill is None else text.fill_null(label(fill))
         if order := setting_for(name, self.block.ordered):
             text = labels(as_text(column), self.missing(name))

@@ -164,14 +164,14 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
         notes.append(f"To stay within memory, features were screened on {len(pool):,} of the cases.")
     if problem.most_held < len(sample.y):
         notes.append(f"To stay within time and memory, no member learned from more than {problem.most_rows:,} cases.")
-    was_refitted = outcome.refitted is not None
+    was_refitted, also = outcome.refitted is not None, ", the hold-out's too," * bool(len(parts.holdout))
     return {
         "sample": f"the {kind}" if len(parts.holdout) else "the folds",
         "headline": assessment.headline(judged),
         "scheme": parts.scheme,
         "folds": len(parts.folds),
         "metric": problem.spec.model.metric,
-        "shipped": f"refitted on all cases{', the hold-out too,' * bool(len(parts.holdout))} after it was measured"
+        "shipped": f"refitted on all cases{also} after it was measured"
         if was_refitted
         else "the very model that was measured",
         "proposed": len(problem.candidates),
