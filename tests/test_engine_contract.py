@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from reference import REFERENCE, WINDOWS, expected
 
+from obligor.errors import SpecError
 from obligor.features import rows as rows_module
 from obligor.features.engine import Engine
 from obligor.features.families import FAMILIES
@@ -132,6 +133,73 @@ def test_chunks_of_cases_change_nothing(monkeypatch):
     whole = features(cases, loans, payments)
     monkeypatch.setattr(rows_module, "_PAIRS_AT_ONCE", 7)
     np.testing.assert_array_equal(features(cases, loans, payments), whole)
+
+
+def test_threads_and_the_short_cuts_for_large_data_change_nothing(monkeypatch):
+    rng, size = np.random.default_rng(0), 450
+
+    def with_gaps(values):
+        """In two pieces, as a Parquet file gives a column."""
+        column = pl.Series(values).set(pl.Series(rng.random(size) < 0.1), None)
+        return pl.concat([column[:99], column[99:]], rechunk=False)
+
+    def moments():
+        return with_gaps(np.datetime64(START) + rng.integers(30, size=size) * np.timedelta64(3, "D"))
+
+    columns = {name: with_gaps(rng.integers(top, size=size)) for name, top in [("key", 12), ("loan", 40), ("x", 9)]}
+    columns |= {name: moments() for name in ("time", "known", "ended")}
+    events = pl.DataFrame(columns | {"kind": with_gaps(rng.choice(["a", "b", "c"], size))})
+    cases = pl.DataFrame({"key": rng.integers(13, size=40), "cutoff": [at(2 * day + 20) for day in range(40)]})
+    declared = [
+        {"columns": ["x", "ended"], "stats": ["sum", "last", "median"], "windows": ["1mo", "last2", "all"]},
+        {"columns": "x", "stats": "sum", "where": "kind = 'a' OR kind IS NULL", "name": "some"},
+        {"columns": "x", "stats": "sum", "by": "ended", "windows": "1mo", "name": "ended"},
+        {"columns": "x", "stats": "sum", "per": "kind"},
+        {"pick": 2},
+    ]
+    history = {"source": events, "key": "key", "time": "time", "features": declared}
+    tables = {
+        "plain": history,
+        "versions": history | {"known": "known", "record": "loan"},
+        "deeper": history | {"parent": "plain", "key": "loan", "known": "known"},
+    }
+    spec = load_spec({"cases": {"source": cases, "time": "cutoff"}, "tables": tables, "features": {"families": []}})
+
+    def engine():
+        return Engine(learn_tables(spec, list(spec.blocks), {}))
+
+    nodes = propose(engine()).nodes
+    monkeypatch.setattr("obligor.features.values.FEW", 10**9)
+    plain = engine().compute(nodes).values
+    for name, value in {
+        "execution.threads.CORES": 3,
+        "execution.threads._WORTH_THREADS": 20,
+        "features.links._BUCKET_ROWS": 16,
+        "features.rows._PAIRS_AT_ONCE": 500,
+        "features.rows._SHORT_COLUMN": 0,
+        "features.values.FEW": 0,
+        "features.values._MANY_ROWS": 0,
+        "features.values._CHUNK": 64,
+    }.items():
+        monkeypatch.setattr(f"obligor.{name}", value)
+    np.testing.assert_array_equal(engine().compute(nodes).values, plain)
+    np.testing.assert_array_equal(engine().compute(nodes, np.array([30])).values, plain[:, [30]])
+
+
+def test_a_label_that_no_case_sees_cannot_fail_a_condition():
+    events = pl.DataFrame({"key": 0, "time": [at(0)] * 1000 + [at(9)], "code": [*"1234" * 250, "void"]})
+    table = {"source": events.with_columns(known="time"), "key": "key", "time": "time", "known": "known"}
+    table |= {"categories": "code", "features": [{"where": "CAST(code AS INT) > 3", "name": "high"}]}
+
+    def counts(cutoff):
+        cases = {"source": pl.DataFrame({"key": [0], "cutoff": [cutoff]}), "time": "cutoff"}
+        spec = load_spec({"cases": cases, "tables": {"e": table}, "features": {"families": []}})
+        engine = Engine(learn_tables(spec, list(spec.blocks), {}))
+        return engine.compute(propose(engine).nodes).values.tolist()
+
+    assert counts(at(5)) == [[250]]
+    with pytest.raises(SpecError, match="void"):
+        counts(at(10))
 
 
 @pytest.mark.parametrize(("rows", "keys"), [(5000, 1), (150_000, 2000)], ids=["summary tree", "scatter"])

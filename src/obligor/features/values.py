@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
@@ -158,8 +159,9 @@ class Reader:
         if column and column.kind == "category" and not column.is_per_case and len(rows) > FEW:
             codes, levels = table.coded(read[0])
             if len(levels) < len(rows):  # One answer serves all rows of a label.
-                answers = holds(sql, {read[0]: pl.Series([*levels, None], dtype=pl.String)}, len(levels) + 1)
-                return _by_label(answers.to_numpy(), rows.numbers(codes))
+                with suppress(SpecError):  # The label that fails a cast may be on no row that these cases see.
+                    answers = holds(sql, {read[0]: pl.Series([*levels, None], dtype=pl.String)}, len(levels) + 1)
+                    return _by_label(answers.to_numpy(), rows.numbers(codes))
         return holds(sql, self._inputs(sql, rows), len(rows)).to_numpy().astype(float)
 
     def _probe(self, probe: Probe, rows: Rows) -> np.ndarray:
