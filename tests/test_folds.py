@@ -103,3 +103,21 @@ def test_repeats_stay_together_unasked(repeat):
 def test_too_few_bads_are_refused():
     with pytest.raises(obligor.DataError, match="3 bad and 3,997 good"):
         split_of(BASE.with_columns(bad=pl.col("id") < 3))
+
+
+def test_one_very_large_customer_does_not_let_the_others_straddle():
+    customer = np.maximum(np.arange(COUNT) // 4, 50)
+    for one, other in sides(split_of(BASE.with_columns(customer_id=customer))):
+        assert not set(customer[one]) & set(customer[other])
+
+
+def test_a_dealer_is_not_taken_for_the_customer():
+    dealer = np.random.default_rng(1).integers(150, size=COUNT)
+    for one, other in sides(split_of(BASE.with_columns(dealer_id=dealer, customer_id=pl.col("id") // 4))):
+        assert not set(one // 4) & set(other // 4)
+
+
+def test_stratify_gives_every_fold_its_share_of_a_rare_value():
+    rare = np.arange(COUNT) % 50 == 0
+    parts = split_of(BASE.with_columns(rare=rare), stratify="rare")
+    assert np.ptp([rare[fold.valid].sum() for fold in parts.folds]) <= 2

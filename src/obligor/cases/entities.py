@@ -7,6 +7,7 @@ from obligor.features.profile import looks_like_id
 from obligor.tables.database import Database
 
 _LARGEST_SHARE = 0.02  # A value shared by more of the cases than this is a segment, not a customer.
+_MOST_CROWDED = 0.2
 _FEWEST_UNITS = 30
 
 
@@ -18,9 +19,20 @@ def codes_of(columns: list[pl.Series]) -> np.ndarray:
     return np.unique(np.where(is_blank, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
 
 
-def _is_personal(codes: np.ndarray) -> bool:
+def _crowded_share(codes: np.ndarray) -> float:
+    """The share of the cases whose value is too common to be one customer's; 1 where the values cannot be customers."""
     sizes = np.bincount(codes)
-    return bool(len(codes) / 50 <= len(sizes) < len(codes) and sizes.max() <= max(_LARGEST_SHARE * len(codes), 12))
+    is_large = sizes > max(_LARGEST_SHARE * len(codes), 12)
+    if len(sizes) <= 20 or len(sizes) < len(codes) / 50 or not (sizes[~is_large] > 1).any():
+        return 1.0
+    return float(sizes[is_large].sum() / len(codes))
+
+
+def _is_likelier(codes: np.ndarray, than: np.ndarray) -> bool:
+    """A much finer key whose many repeats cross the other's values, as customers cross dealers."""
+    count = int(codes.max()) + 1
+    crossings = len(np.unique(codes * (than.max() + 1) + than)) - count
+    return bool(count >= 2 * (than.max() + 1) and crossings >= len(codes) / 10)
 
 
 def entity_columns(database: Database) -> list[str]:
@@ -28,21 +40,25 @@ def entity_columns(database: Database) -> list[str]:
     spec, cases = database.spec, database.cases
     if spec.cases.entity:
         return spec.cases.entity
+    own = [name for name in spec.cases.id if name != spec.cases.time and name in cases.columns]
     named = [[name] for name, column in cases.schema.columns.items() if column.is_feature and looks_like_id(name)]
     links = sorted((list(spec.tables[child].key) for child in spec.children(cases.name)), key=len)
-    for columns in [
-        [name for name in spec.cases.id if name != spec.cases.time and name in cases.columns],
-        *links,
-        *named,
-    ]:
-        if (
-            columns
-            and set(columns) <= set(cases.columns)
-            and _is_personal(codes := codes_of([cases.columns[name] for name in columns]))
-            and codes.max() >= 20
-        ):
-            return columns
-    return []
+    found = []
+    for columns in map(list, dict.fromkeys(map(tuple, [own, *links, *named]))):
+        if columns and set(columns) <= set(cases.columns):
+            codes = codes_of([cases.columns[name] for name in columns])
+            if not (share := _crowded_share(codes)) and columns == own:
+                return own
+            found += [(share, columns, codes)] if share <= _MOST_CROWDED else []
+    # A key with a few very large customers, or a placeholder, serves where there is no other.
+    found = [each for each in found if not each[0]] or found
+    if not found:
+        return []
+    _, best, best_codes = found[0]
+    for _, columns, codes in found[1:]:
+        if len(columns) == 1 and _is_likelier(codes, best_codes):
+            best, best_codes = columns, codes
+    return best
 
 
 def entities(database: Database) -> np.ndarray:
