@@ -194,3 +194,44 @@ def test_a_file_of_labels_that_cannot_serve_is_refused(cases, table, message):
     tables = {"outcomes": {"source": pl.DataFrame({"id": [1, 2], "bad": [0, 1]}), "key": "id"} | table}
     with pytest.raises(obligor.ObligorError, match=message):
         sample_of(flat_spec(pl.DataFrame({"id": [1, 2]}), {"target_table": "outcomes"} | cases, tables=tables))
+
+
+def days(numbers):
+    return np.datetime64("2020-01-06") + np.asarray(numbers)
+
+
+def test_with_a_horizon_of_zero_no_case_sees_its_own_outcome():
+    frame = pl.DataFrame(
+        {"id": range(60), "who": np.arange(60) // 2, "at": days(np.arange(60) % 2), "bad": [1, 0] * 30}
+    )
+    tables = {"earlier": {"outcomes": True, "key": "who", "stats": "sum", "windows": "all"}}
+    features = obligor.build_features(flat_spec(frame, {"time": "at", "horizon": "0d"}, tables=tables))
+    assert features["earlier.outcome.sum.all"].fill_nan(None).to_list() == [None, 1] * 30
+
+
+@pytest.mark.parametrize(("same_day", "deciding"), [(False, range(7)), (True, range(1, 8))])
+def test_a_label_covers_a_whole_horizon_wherever_the_cutoffs_day_goes(same_day, deciding):
+    frame = pl.DataFrame({"id": range(10), "at": days([0] * 10)})
+    rows = pl.DataFrame({"id": range(10), "day": days(range(10)), "dpd": 90})
+    rules = {"time": "at", "horizon": "1w", "label": {"table": "rows", "bad": "dpd >= 90"}}
+    tables = {"rows": {"source": rows, "key": "id", "time": "day", "same_day": same_day}}
+    assert np.flatnonzero(sample_of(flat_spec(frame, rules, tables=tables)).y).tolist() == list(deciding)
+
+
+def weekly_spec(events, **link):
+    rng = np.random.default_rng(0)
+    log = pl.DataFrame({"who": rng.integers(200, size=1500), "day": days(rng.integers(70, size=1500))})
+    cases = {"id": ["who", "week"], "target": "came", "time": "week", "horizon": "1w"}
+    tables = {"log": {"source": log, "key": "who", "time": "day"} | link, "earlier": {"outcomes": True, "key": "who"}}
+    return {"cases": cases | {"events": {"table": "log", "periods": 4} | events}, "tables": tables}
+
+
+def test_same_day_events_give_every_period_asked_for():
+    sample = sample_of(weekly_spec({}, same_day=True))
+    assert (sample.database.cutoffs.n_unique(), list(sample.waterfall)) == (4, ["cases read"])
+
+
+def test_sampling_negatives_leaves_earlier_outcomes_whole():
+    whole, sampled = (sample_of(weekly_spec({"negatives": share})) for share in (1.0, 0.3))
+    assert len(sampled.y) < len(whole.y)
+    assert sampled.made["earlier"].equals(whole.made["earlier"])

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.features.clock import Clock
 from obligor.features.engine import Engine
 from obligor.features.visibility import View
 from obligor.spec import CASES, DAY, Cases
@@ -94,6 +95,18 @@ def end_of(database: Database, name: str) -> pl.Series:
     return latest.dt.truncate(step).dt.offset_by(step) if step else latest
 
 
+def closing(database: Database, name: str, cutoffs: pl.Series) -> np.ndarray:
+    """The time before which a table's rows count toward the label.
+
+    Where the cutoff's own day goes to the features, the label has the horizon's last day in its place.
+    """
+    link, ends = database.spec.tables[name], cutoffs.dt.offset_by(database.spec.cases.horizon or "")
+    if not link.same_day:
+        return micros(ends)
+    clock, precision = Clock(ends, len(ends)), database.schema.tables[name].columns[time_column(link) or ""].precision
+    return np.asarray(clock.limit(precision, same_day=True)[clock.moment])
+
+
 def _first_times(name: str, conditions: list[str], view: View) -> np.ndarray:
     """For each condition and case: the time of the first row from the cutoff on that meets it."""
     table, cases = view.tables[name], view.cases()
@@ -111,7 +124,7 @@ def from_performance(engine: Engine, name: str, bad: str, indeterminate: str | N
     """Rows from the cutoff to the end of the horizon decide, so no row serves both the features and the label."""
     database, cutoffs = engine.database, engine.database.cutoffs
     assert cutoffs is not None and database.spec.cases.horizon
-    closes = micros(cutoffs.dt.offset_by(database.spec.cases.horizon))
+    closes = closing(database, name, cutoffs)
     conditions = [bad, "TRUE", *([indeterminate] if indeterminate else [])]
     read = [column for sql in conditions for column in inputs(sql)]
     turned, seen, *unclear = engine.per_case(name, read, partial(_first_times, name, conditions))

@@ -31,6 +31,7 @@ def outcomes(database: Database, link: Table, bad: np.ndarray) -> pl.DataFrame:
     if absent := [own for own in link.key.values() if own not in database.cases.columns]:
         raise DataError(f"a table of earlier outcomes takes its key from the cases, which have no column {absent[0]!r}")
     known = database.cutoffs.dt.offset_by(database.spec.cases.horizon).dt.offset_by("-1us")
+    known = known.zip_with(known > database.cutoffs, database.cutoffs)  # With a horizon of 0, it would see itself.
     keys = {own: database.cases.columns[own] for own in link.key.values()}
     return pl.DataFrame(keys | {OUTCOME_TIME: known, OUTCOME: bad.astype(float)})
 

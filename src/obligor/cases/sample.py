@@ -102,6 +102,7 @@ def weighed_labels(engine: Engine, *, need_both: bool = True) -> tuple[Labels, n
 def load_sample(spec: Spec, seed: int = 0, site: Site | None = None) -> Sample:
     engine = _read(spec, site)
     database, (labels, weight) = engine.database, weighed_labels(engine)
+    known, _ = usable_cases(labels)  # Earlier outcomes are never sampled, just as those given at scoring are not.
     if spec.cases.events and (share := spec.cases.events.negatives) < 1:
         labels.left_out["negatives sampled out"] = ~labels.bad & (
             np.random.default_rng(seed).random(len(weight)) >= share
@@ -110,7 +111,9 @@ def load_sample(spec: Spec, seed: int = 0, site: Site | None = None) -> Sample:
     usable, waterfall = usable_cases(labels)
     engine = engine if len(usable) == len(weight) else engine.over(database.with_cases(usable))
     y = labels.bad[usable].astype(np.int8)
-    engine, made = _with_made_tables(engine, engine.database, y)
+    is_wider = len(known) > len(usable) and any(link.outcomes for link in spec.tables.values())
+    labelled, bad = (database.with_cases(known), labels.bad[known]) if is_wider else (engine.database, y)
+    engine, made = _with_made_tables(engine, labelled, bad)
     return Sample(engine, y, weight[usable], waterfall, labels, database.ids, database.cutoffs, usable, made)
 
 

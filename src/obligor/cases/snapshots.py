@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from obligor.cases.labels import end_of, moment_of
+from obligor.cases.labels import closing, end_of, moment_of
 from obligor.errors import DataError
 from obligor.features.clock import Clock
 from obligor.partitions.reading import Log
@@ -37,7 +37,7 @@ def _schedule(log: Database) -> pl.Series:
 
 def training_cutoffs(log: Database) -> pl.Series:
     events, cutoffs = _events(log), _schedule(log)
-    cutoffs = cutoffs.filter(cutoffs.dt.offset_by(log.spec.cases.horizon or "") <= end_of(log, events.table))
+    cutoffs = cutoffs.filter(closing(log, events.table, cutoffs) <= micros(end_of(log, events.table))[0])
     if events.last:
         cutoffs = cutoffs.filter(cutoffs <= moment_of(events.last, log, "cases.events.last"))
     return cutoffs.tail(events.periods)
