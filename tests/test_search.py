@@ -1,4 +1,6 @@
+import sqlite3
 import tomllib
+from contextlib import closing
 
 import numpy as np
 import polars as pl
@@ -213,3 +215,47 @@ def test_scikit_learn_estimators():
         "yes",
         "no",
     }
+
+
+QUICK = {"work": 1, "learners": ["lightgbm"]}
+
+
+def test_a_derived_column_cannot_undo_a_monotone_constraint():
+    model = obligor.fit(flat_spec(FRAME, {"derive": {"gap": "a - b"}}, model={"monotone": {"a": -1}}), **QUICK)
+    low, high = (model.predict(FRAME.head(200).with_columns(a=value))["probability"] for value in (-1.0, 1.0))
+    assert (high <= low).all()
+
+
+def test_retraining_obeys_a_ban_and_warns_unless_the_holdout_is_new():
+    def spec(year, **blocks):
+        dated = FRAME.with_columns(at=np.datetime64(f"{year}-01-01") + np.arange(len(FRAME)) % 300)
+        return flat_spec(dated, {"time": "at"}, **blocks)
+
+    earlier = obligor.fit(spec(2020), **QUICK)
+    same = obligor.fit(spec(2020), start_from=earlier, **QUICK)
+    later = obligor.fit(spec(2021, features={"ban": "a"}), start_from=earlier, **QUICK)
+    assert ["too hopeful" in " ".join(model.summary["notes"]) for model in (same, later)] == [True, False]
+    assert not any("cases.a" in name for name in later.features)
+
+
+def test_recalibration_scores_the_rows_of_the_new_specs_query(tmp_path):
+    rows = FRAME.select("id", "a", pl.col("bad").cast(pl.Int8)).rows()
+    with closing(sqlite3.connect(tmp_path / "loans.db")) as database, database:
+        database.execute("CREATE TABLE loans (id INTEGER, a REAL, bad INTEGER)")
+        database.executemany("INSERT INTO loans VALUES (?, ?, ?)", rows)
+    old, new = (
+        flat_spec(f"sqlite://{tmp_path / 'loans.db'}", {"query": f"SELECT * FROM loans WHERE id % 2 = {half}"})
+        for half in (0, 1)
+    )
+    assert obligor.recalibrate(obligor.fit(old, **QUICK), new).summary["headline"]["auroc"] > 0.65
+
+
+def test_the_transformer_never_gives_a_derived_target_and_never_invents_outcomes():
+    spec = {"cases": {"id": "id", "target": "late", "derive": {"late": "noise > 1", "twice": "2 * late"}}}
+    names = obligor.FeatureTransformer(spec).fit(FRAME, FRAME["noise"] > 1).get_feature_names_out()
+    assert not {"cases.late", "cases.twice"} & {*names}
+
+    dated = FRAME.with_columns(who=pl.col("id") % 200, at=np.datetime64("2020-01-01") + np.arange(len(FRAME)))
+    cases = {"id": "id", "target": "bad", "time": "at", "horizon": "1mo"}
+    transformer = obligor.FeatureTransformer({"cases": cases, "tables": {"earlier": {"outcomes": True, "key": "who"}}})
+    np.testing.assert_array_equal(transformer.fit_transform(dated), transformer.fit_transform(dated, dated["bad"]))

@@ -13,6 +13,7 @@ from obligor.features.proposal import propose
 from obligor.model.plan import FeaturePlan
 from obligor.spec import Spec, SpecLike, load_spec
 from obligor.spec.reading import Reading
+from obligor.tables.roles import with_inputs
 from obligor.tables.sources import read_source
 from obligor.training.fit import fit
 
@@ -32,7 +33,9 @@ def _with_cases(spec: SpecLike | None, cases: pl.DataFrame, y: np.ndarray | None
         return checked
     own = checked.cases
     source = cases.drop(own.target or [], strict=False).with_columns(pl.Series(_TARGET, y))
-    changes = {"source": source, "target": _TARGET, "positive": [], "negative": []}
+    # Once `y` is the target, nothing else keeps a derived outcome out of the features.
+    outcomes = [name for name in own.derive if own.target in with_inputs(own.derive, [name])]
+    changes = {"source": source, "target": _TARGET, "positive": [], "negative": [], "ignore": [*own.ignore, *outcomes]}
     changes |= dict.fromkeys(("label", "events", "target_table"))
     tables = {name: table for name, table in checked.tables.items() if name != own.target_table}
     return checked.model_copy(update={"cases": own.model_copy(update=changes), "tables": tables})
@@ -46,9 +49,10 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         cases = _frame(X)
-        engine, made = load_cases(
-            _with_cases(self.spec, cases, np.zeros(len(cases), np.int8) if y is None else np.asarray(y))
-        )
+        # Only a table of earlier outcomes reads the labels. Without `y`, it takes the spec's own.
+        if y is None and not any(link.outcomes for link in _with_cases(self.spec, cases, None).tables.values()):
+            y = np.zeros(len(cases), np.int8)
+        engine, made = load_cases(_with_cases(self.spec, cases, None if y is None else np.asarray(y)))
         nodes = propose(engine).nodes
         self.plan_ = FeaturePlan.of(engine, nodes, made)
         self.levels_ = {node.name: engine.reader.levels(node) for node in nodes if node.is_label}

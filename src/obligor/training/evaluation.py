@@ -13,12 +13,14 @@ from obligor.execution.site import Site, SiteOptions
 from obligor.features.engine import Engine
 from obligor.features.profile import with_lookups
 from obligor.model.folder import Contents, Manifest
-from obligor.model.plan import Sources
+from obligor.model.plan import FeaturePlan, Sources
 from obligor.model.reasons import Baseline
 from obligor.model.scorer import Model, load
 from obligor.report import Report, documents
 from obligor.search.blending import calibrate
-from obligor.spec import CASES, SpecLike, load_spec
+from obligor.spec import CASES, Spec, SpecLike, load_spec
+from obligor.spec.blocks import Block
+from obligor.spec.reading import Reading
 from obligor.tables.database import Database
 from obligor.tables.schema import Column
 from obligor.tables.table import floats
@@ -161,7 +163,7 @@ def recalibrate(
             for name, link in checked.tables.items()
             if name in model.plan.needed and not link.is_made_at_fit
         }
-        log_odds = model.log_odds(model.plan.open(cases, tables, site=place))
+        log_odds = model.log_odds(_reading_as(model.plan, checked).open(cases, tables, site=place))
     log_odds = log_odds if checked.cases.events else log_odds[sample.usable]
     slope, intercept = calibrate(log_odds, Outcomes(sample.y, sample.weight, np.zeros(len(sample.y))))
     if rate := checked.model.base_rate:
@@ -186,6 +188,19 @@ def recalibrate(
     if out is not None:
         recalibrated.save(out)
     return recalibrated
+
+
+def _reading_as(plan: FeaturePlan, spec: Spec) -> FeaturePlan:
+    """The plan with the spec's sheets, queries and appended sources, so that scores and labels are of the same rows."""
+
+    def moved(name: str) -> Block:
+        old, new = plan.spec.blocks[name], spec.blocks.get(name)
+        if new is None or new.source is None:
+            return old
+        return old.model_copy(update={key: getattr(new, key) for key in (*Reading.model_fields, "append")})
+
+    tables = {name: link if name in plan.made else moved(name) for name, link in plan.spec.tables.items()}
+    return plan.model_copy(update={"spec": plan.spec.model_copy(update={"cases": moved(CASES), "tables": tables})})
 
 
 def _rescaled(manifest: Manifest, slope: float, intercept: float) -> dict[str, Any]:

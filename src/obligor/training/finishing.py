@@ -165,6 +165,7 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
     if problem.most_held < len(sample.y):
         notes.append(f"To stay within time and memory, no member learned from more than {problem.most_rows:,} cases.")
     was_refitted, also = outcome.refitted is not None, ", the hold-out's too," * bool(len(parts.holdout))
+    cutoff = problem.people.cutoff
     return {
         "sample": f"the {kind}" if len(parts.holdout) else "the folds",
         "headline": assessment.headline(judged),
@@ -177,6 +178,7 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
         "proposed": len(problem.candidates),
         "waterfall": sample.waterfall,
         "entity": entity_columns(sample.database),
+        "last_cutoff": None if cutoff is None else str(np.datetime64(int(cutoff.max()), "us")),
         "notes": notes,
         "repeat": {
             "options": f"--seed {problem.seed} --budget {outcome.planned_seconds:g}s --work {outcome.work}"

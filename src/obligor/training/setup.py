@@ -1,5 +1,6 @@
 """From the labelled cases to a problem that the search can work on."""
 
+from collections.abc import Collection
 from datetime import date
 
 import numpy as np
@@ -15,11 +16,13 @@ from obligor.execution.progress import step
 from obligor.execution.site import Site
 from obligor.features.clock import length
 from obligor.features.declared import find_features
-from obligor.features.plan import Node
-from obligor.features.proposal import Proposal, chosen_families, propose
+from obligor.features.plan import Field, Node
+from obligor.features.proposal import Proposal, chosen_families, is_banned, propose
 from obligor.model.scorer import Model
 from obligor.search.problem import Problem, Store, thin
 from obligor.search.selection import DEFAULT_STEPS
+from obligor.spec import Spec
+from obligor.tables.roles import with_inputs
 from obligor.tables.table import micros
 from obligor.training.sizing import FEWEST_SCREENED, Sizing
 from obligor.validation.folds import Population, Split, periods, split
@@ -70,6 +73,11 @@ def make_problem(
         sample.engine, parts.development, limit=sizing.proposed, held=min(len(sample.y), 5 * FEWEST_SCREENED)
     )
     nodes = proposal.nodes if earlier is None else _same_features(earlier, sample)
+    if earlier is not None and _may_have_seen(earlier, people, parts):
+        proposal.notes.append(
+            "The features are the earlier model's. If it learned from the cases that are judged here, "
+            "their outcomes helped to choose those features, and the headline is too hopeful."
+        )
     known = proposal.known | {node.name: node for node in nodes}
     constrained = {
         node: way
@@ -78,12 +86,13 @@ def make_problem(
     }
     if labels := [node.name for node in constrained if node.is_label]:
         raise SpecError(f"model.monotone: {labels[0]} holds categories; give them an order under `ordered`")
-    # A feature built on a constrained one could move the score the other way.
-    nodes = [n for n in nodes if n in constrained or not any(part in constrained for part in n.walk())]
+    nodes = [node for node in nodes if node in constrained or not _is_built_on(node, constrained, spec)]
     if not nodes:
         raise DataError("there are no features: no column varies besides the ids and the target; add columns or tables")
     encoders = [
-        each for each in declared_encoders(sample.database, proposal) if not any(n in constrained for n in each[1])
+        each
+        for each in declared_encoders(sample.database, proposal)
+        if not any(_is_built_on(node, constrained, spec) for node in each[1])
     ]
     pool = thin(sample.y, sizing.screened(len(nodes), spec.features.memory_gb), seed)[0]
     screening = store if len(pool) == len(sample.y) else Store(sample.engine, pool)
@@ -128,6 +137,29 @@ def make_problem(
     return problem, proposal
 
 
+def _is_built_on(node: Node, constrained: Collection[Node], spec: Spec) -> bool:
+    """Such a feature could move the score the other way. A derived column is built on those that it reads."""
+    if not constrained:
+        return False
+    columns = {(each.table, each.column) for each in constrained if isinstance(each, Field)}
+    return any(part in constrained for part in node.walk()) or any(
+        (table, name) in columns
+        for table, column in node.sources
+        for name in with_inputs(spec.blocks[table].derive, [column]) - {column}
+    )
+
+
+def _may_have_seen(earlier: Model, people: Population, parts: Split) -> bool:
+    """Whether the cases that give the headline could be among those that chose the earlier model's features."""
+    summary = earlier.summary
+    while "original" in summary:  # It was recalibrated.
+        summary = summary["original"]
+    if people.cutoff is None or summary.get("last_cutoff") is None:
+        return True
+    first = people.cutoff[parts.holdout if len(parts.holdout) else parts.development].min()
+    return bool(np.datetime64(int(first), "us") <= np.datetime64(summary["last_cutoff"]))
+
+
 def _same_features(earlier: Model, sample: Sample) -> list[Node]:
     """The earlier model's features, once it is sure that the new data can give them."""
     for table, columns in earlier.plan.needed.items():
@@ -150,4 +182,4 @@ def _same_features(earlier: Model, sample: Sample) -> list[Node]:
     used = {name for bag in earlier.blend.bags for name in bag.plain}
     encoders = [encoder for bag in earlier.blend.bags for encoder in bag.encoders]
     used |= {name for e in encoders if e.stands_for or e.type == "same_applicant" for name in e.inputs}
-    return [node for node in earlier.plan.features if node.name in used]
+    return [node for node in earlier.plan.features if node.name in used and not is_banned(node, sample.database.spec)]
