@@ -218,6 +218,16 @@ def test_a_label_covers_a_whole_horizon_wherever_the_cutoffs_day_goes(same_day, 
     assert np.flatnonzero(sample_of(flat_spec(frame, rules, tables=tables)).y).tolist() == list(deciding)
 
 
+@pytest.mark.parametrize("same_day", [False, True])
+def test_every_month_end_case_is_judged_on_as_many_statements(same_day):
+    ends = pl.date_range(date(2021, 1, 1), date(2021, 12, 1), "1mo", eager=True).dt.month_end()
+    frame = pl.DataFrame({"id": range(60), "who": np.arange(60) // 5, "at": ends.gather(np.arange(60) % 5)})
+    rules = {"time": "at", "horizon": "3mo", "label": {"table": "rows", "bad": "dpd >= 90"}}
+    rows = pl.DataFrame({"who": range(12), "day": ends, "dpd": 90})
+    tables = {"rows": {"source": rows, "key": "who", "time": "day", "same_day": same_day}}
+    assert sample_of(flat_spec(frame, rules, tables=tables)).y.reshape(12, 5).sum(axis=0).tolist() == [3] * 5
+
+
 def weekly_spec(events, **link):
     rng = np.random.default_rng(0)
     log = pl.DataFrame({"who": rng.integers(200, size=1500), "day": days(rng.integers(70, size=1500))})

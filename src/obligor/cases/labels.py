@@ -10,7 +10,7 @@ from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.features.clock import Clock
 from obligor.features.engine import Engine
 from obligor.features.visibility import View
-from obligor.spec import CASES, DAY, Cases
+from obligor.spec import CASES, DAY, Cases, Duration
 from obligor.tables.database import Database
 from obligor.tables.dates import in_zone, parse_dates
 from obligor.tables.expressions import holds, inputs
@@ -100,9 +100,12 @@ def closing(database: Database, name: str, cutoffs: pl.Series) -> np.ndarray:
 
     Where the cutoff's own day goes to the features, the label has the horizon's last day in its place.
     """
-    link, ends = database.spec.tables[name], cutoffs.dt.offset_by(database.spec.cases.horizon or "")
+    link, horizon = database.spec.tables[name], Duration.parse(database.spec.cases.horizon or "")
+    ends = cutoffs.dt.offset_by(str(horizon))
     if not link.same_day:
         return micros(ends)
+    if horizon.unit in ("mo", "y") and (cutoffs == cutoffs.dt.month_end()).all():
+        ends = ends.dt.month_end()  # A month from 28 February must reach the statement of 31 March.
     clock, precision = Clock(ends, len(ends)), database.schema.tables[name].columns[time_column(link) or ""].precision
     return np.asarray(clock.limit(precision, same_day=True)[clock.moment])
 
