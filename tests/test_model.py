@@ -202,3 +202,74 @@ def test_codes_that_differ_only_in_their_zeros_stay_apart():
     cases = pl.DataFrame({"id": range(40), "bad": [0, 1, 1, 0, 0] * 8, "code": ["7", "07", "12", "07"] * 10})
     model = obligor.fit(flat_spec(cases, features={"force": "code"}), work=1)
     assert obligor.build_features(model, cases[:2])["cases.code"].to_list() == ["7", "07"]
+
+
+@pytest.fixture(scope="module")
+def spelled():
+    """A model fitted on columns that are spelled as text, and those cases."""
+    cases, _ = flat_cases(600)
+    rng = np.random.default_rng(0)
+    choices = {
+        "at": ["2022-03-04", "2022-03-05"],
+        "opened": ["03/04/20", "25/12/19"],
+        "closed": ["1900-01-01", "2021-05-06", "2021-07-08"],
+        "owner": ["Y", "N"],
+        "code": ["1.10", "2.5"],
+        "shop": ["007", "300"],
+        "rate": ["13.5%", "7%", "999"],
+        "income": ["1,234", "2,500.50"],
+        "rent": ["1.234", "750,50"],
+        "ratio": ["1,234", "0,5"],
+    }
+    cases = cases.with_columns(
+        pl.Series(name, [values[0], *rng.choice(values, 599).tolist()]) for name, values in choices.items()
+    )
+    block = {"time": "at", "timezone": "America/New_York", "categories": "code", "entity": ["id", "shop"]}
+    block |= {"keep": "shop", "missing": {"closed": ["1900-01-01"], "rate": [999]}}
+    return obligor.fit(flat_spec(cases, block, features={"force": "cases.*"}), work=1), cases
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "feature", "expected"),
+    [
+        ("opened", "03/04/20", "opened.age", 700),
+        ("opened", "03/04/2020", "opened.age", 700),
+        ("opened", "2020-04-03T00:00:00Z", "opened.age", 700),
+        ("opened", "2020-04-03T04:00:00Z", "opened.age", 700),
+        ("at", "2022-03-04T00:00:00Z", "opened.age", 700),
+        ("closed", "1900-01-01", "closed.age", None),
+        ("closed", date(1900, 1, 1), "closed.age", None),
+        ("owner", True, "owner", "y"),
+        ("owner", 0.0, "owner", "n"),
+        ("owner", "Yes", "owner", "y"),
+        ("code", 1.1, "code", "1.10"),
+        ("shop", 7, "shop", "007"),
+        ("rate", 0.135, "rate", 0.135),
+        ("rate", "250%", "rate", 2.5),
+        ("rate", 999, "rate", None),
+        ("income", "1,234", "income", 1234),
+        ("rent", "1.234", "rent", 1234),
+        ("rent", "12.5", "rent", 12.5),
+        ("ratio", "1,234", "ratio", 1.234),
+        ("ratio", "1.234", "ratio", 1.234),
+    ],
+)
+def test_one_value_alone_means_what_it_did_at_fit(spelled, column, value, feature, expected):
+    model, cases = spelled
+    found = obligor.build_features(model, cases[:1].with_columns(pl.Series(column, [value])))[f"cases.{feature}"][0]
+    # An age that spans a change of the clocks is an hour off a whole day.
+    assert found == (pytest.approx(expected, rel=1e-4) if isinstance(expected, int | float) else expected)
+
+
+@pytest.mark.parametrize("value", [13.5, "13.5"])
+def test_a_percentage_that_lost_its_sign_is_refused(spelled, value):
+    model, cases = spelled
+    with pytest.raises(obligor.DataError, match=r"'rate', row 1: .* percent signs at fit"):
+        model.predict(cases[:1].with_columns(rate=pl.lit(value)))
+
+
+def test_spellings_are_saved_with_the_model(spelled, tmp_path):
+    model, cases = spelled
+    model.save(tmp_path / "model")
+    assert obligor.load(tmp_path / "model").plan.types == model.plan.types
+    assert_frame_equal(model.predict(cases[:1]), model.predict(cases)[:1])

@@ -136,7 +136,12 @@ class Desk:
         frame = to_frame("id", wanted, cases.id)
         typist, declared = Typist(CASES, cases, Raw(frame)), types.tables[CASES].columns
         keys = [typist.read(column, declared[column.name]) for column in frame]
-        keys = [in_zone(key, types.zone, key.name) if declared[key.name].kind == "date" else key for key in keys]
+        keys = [
+            in_zone(key, types.zone, key.name, are_days=declared[key.name].is_local_day)
+            if declared[key.name].kind == "date"
+            else key
+            for key in keys
+        ]
         near = held[CASES].rows_for(keys)
         found = (match(keys, [near.columns[name] for name in cases.id], keep_zeros=False)[1] >= 0).nonzero()[0]
         if len(found) != 1:

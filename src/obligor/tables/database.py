@@ -13,11 +13,13 @@ from obligor.spec.blocks import LookedUp, YearMonth
 from obligor.tables.dates import in_zone, precision_of, zone_of
 from obligor.tables.expressions import CUTOFF, evaluate, inputs
 from obligor.tables.frames import Raw
+from obligor.tables.inference import code_digits
 from obligor.tables.keys import comparable, zeros_matter
 from obligor.tables.lookups import is_lookup, one_row_per_key
 from obligor.tables.roles import MADE_TIME, roles, time_column, with_inputs
 from obligor.tables.schema import Column, Kind, Schema
 from obligor.tables.table import Table
+from obligor.tables.text import as_text
 from obligor.tables.typing import Typist, matches
 
 _NO_ROWS = Raw(pl.DataFrame())
@@ -137,7 +139,8 @@ def _derive(database: Database, table: Table, is_learning: bool) -> None:
     block, known = database.spec.blocks[table.name], table.schema.columns
     for name, column in table.columns.items():
         if known[name].kind == "date":
-            table.columns[name] = in_zone(column, database.schema.zone, f"table {table.name!r}, column {name!r}")
+            where = f"table {table.name!r}, column {name!r}"
+            table.columns[name] = in_zone(column, database.schema.zone, where, are_days=known[name].is_local_day)
     for new, sql in table.derive.items():
         columns = dict(table.columns)
         if table.name == CASES and database.spec.cases.time in columns:
@@ -199,6 +202,8 @@ def _decide(database: Database, table: Table) -> None:
         declared.is_feature = (
             not is_barred and not matches(column, block.ignore) and (is_kept or column not in plumbing)
         )
+        if is_kept and declared.kind == "key":
+            declared.code_digits = code_digits(as_text(table.columns[column]))
     if name == CASES:
         return
     link = spec.tables[name]

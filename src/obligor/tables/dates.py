@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import datetime
 from typing import Literal
 
 import polars as pl
@@ -50,6 +51,12 @@ def _strptime(text: pl.Series, spelling: str) -> pl.Series:
     if not re.search("%[-_]?[dejFDs+]", spelling):  # Polars needs a day.
         text, spelling = text + " 01", spelling + " %d"
     return text.str.to_datetime(spelling, time_unit="us", strict=False, cache="%S" not in spelling)
+
+
+def _as_spelled(text: pl.Series, spelling: str) -> pl.Series:
+    """Without the dates whose closing year has two digits, which `%Y` would put in the first century."""
+    times = _strptime(text, spelling)
+    return times.set((times.dt.year() < 100).fill_null(False), None) if re.match(r"%-?[dmbB].*%Y", spelling) else times
 
 
 def share_dated(text: pl.Series) -> float:
@@ -110,7 +117,7 @@ def _parse_text(text: pl.Series, where: str, spelling: str | None) -> pl.Series:
     if spelling:
         try:
             padded = text.str.zfill(6) if spelling == "%y%m%d" else text  # Read as a number, 050131 lost its zero.
-            times = _strptime(padded, spelling)
+            times = _as_spelled(padded, spelling)
         except pl.exceptions.PolarsError as error:
             raise DataError(f"{where}: cannot use the date spelling {spelling!r}: {error}") from None
         if times.null_count() == text.null_count():
@@ -119,7 +126,7 @@ def _parse_text(text: pl.Series, where: str, spelling: str | None) -> pl.Series:
     day = _day_part(rest)
     days = _settle_order(day, rest, where, spelling)
     if spelling and times is not None and times.dtype == days.dtype:
-        days = days.fill_null(_strptime(rest.str.replace(_CLOCK, ""), spelling))
+        days = days.fill_null(_as_spelled(rest.str.replace(_CLOCK, ""), spelling))
     read = _add_clock(days, rest, where)
     read = read if times is None or times.dtype != read.dtype else times.fill_null(read)
     remedy = f'correct it, list it under `missing`, or give the spelling, such as dates = {{ {text.name} = "%y%m%d" }}'
@@ -170,14 +177,33 @@ def zone_of(times: pl.Series) -> str | None:
     return getattr(times.dtype, "time_zone", None)
 
 
-def in_zone(times: pl.Series, zone: str | None, where: str) -> pl.Series:
-    """Put times on the model's clock: convert those with a zone, and read the others as local."""
+def wall_clock(times: pl.Series) -> pl.Series:
+    return times.dt.replace_time_zone(None) if zone_of(times) else times
+
+
+def dates_among(values: list[str], spelling: str | None) -> list[datetime]:
+    """Those of the values that spell a date."""
+    found = []
+    for value in values:
+        with suppress(DataError):
+            found += wall_clock(_parse_text(pl.Series([value]), "", spelling)).drop_nulls().to_list()
+    return found
+
+
+def in_zone(times: pl.Series, zone: str | None, where: str, *, are_days: bool = False) -> pl.Series:
+    """Put times on the model's clock: convert those with a zone, and read the others as local.
+
+    With `are_days`, midnight in another zone names that day, as where JSON turned a date into "...T00:00:00Z".
+    """
     if zone_of(times) == zone:
         return times
     if zone is None:
         raise DataError(f"{where}: these times carry a zone, but those at fit did not; give local times without one")
     if zone_of(times):
-        return times.dt.convert_time_zone(zone)
+        converted, wall = times.dt.convert_time_zone(zone), wall_clock(times)
+        if not are_days:
+            return converted
+        return in_zone(wall, zone, where).zip_with((wall.dt.truncate("1d") == wall).fill_null(False), converted)
     local = times.dt.replace_time_zone(zone, ambiguous="latest", non_existent="null")
     # A time in the hour that the clocks skip is read as the hour after.
     return local.fill_null(times.dt.offset_by("1h").dt.replace_time_zone(zone, ambiguous="latest", non_existent="null"))

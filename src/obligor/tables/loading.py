@@ -122,7 +122,7 @@ def _infer(spec: Spec, name: str, raw: Raw) -> Table:
         else:
             declared = typist.infer(column, is_key=column.name in role.keys, is_date=column.name in role.dates)
         typed = typist.read(column, declared)
-        return freeze_column(declared, column, typed), typed
+        return freeze_column(declared, column, typed, typist.sentinels(column.name)), typed
 
     for declared, typed in thread_map(read, kept, rows=raw.frame.height):
         table.schema.columns[typed.name] = declared

@@ -48,6 +48,30 @@ def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
+def marks_used(text: pl.Series, numbers: pl.Series) -> tuple[str | None, bool]:
+    """The decimal mark by which text became these numbers, unless it was plain, and whether dots marked thousands."""
+    is_marked = text.str.contains(r"\d[.,]\d") & numbers.is_not_null()
+    text, numbers = text.filter(is_marked), numbers.filter(is_marked)
+    if text.is_empty():
+        return None, False
+    bare, scale = _bare(text), 1 + 99 * text.str.contains("%").cast(pl.Float64)
+    if (_read(bare, ",") / scale).is_close(numbers).fill_null(False).all():
+        return ",", bare.str.contains(".", literal=True).any()
+    return "." if bare.str.contains(",").any() else None, False
+
+
+def refuse_lost_percent_signs(
+    column: pl.Series, numbers: pl.Series, where: str, largest: float, sentinels: list[float]
+) -> None:
+    is_large = (numbers.abs() > largest) & numbers.is_finite() & ~numbers.is_in(sentinels)
+    if is_large.any() and len(rows := (is_large & ~column.cast(pl.String).str.contains("%")).arg_true()):
+        value = numbers[rows[0]]
+        raise DataError(
+            f"{where}, row {rows[0] + 1:,}: this column had percent signs at fit, so {value:g} would be "
+            f"{value * 100:g}%; write {value:g}% or {value / 100:g}, or {value * 100:g}% if that is meant"
+        )
+
+
 def parse_numbers(
     column: pl.Series, where: str, *, missing: list[str], decimal: str | None, plain_is_safe: bool, per_cent: float
 ) -> pl.Series:

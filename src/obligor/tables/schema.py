@@ -1,5 +1,6 @@
 """What is learned about the tables at fit, and then frozen."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
@@ -16,10 +17,22 @@ class Column(BaseModel):
     precision: Precision | None = None
     date_spelling: str | None = None
     """Whether the day or the month came first at fit, for scoring files that cannot tell."""
+    is_local_day: bool = False
+    """Whether it held whole days without a zone at fit."""
+    unknown_dates: list[datetime] = []
+    """The `missing` values that are dates, so that they are known in any spelling."""
+    decimal: str | None = None
+    """The decimal mark, where the numbers had a comma or a thousands mark at fit, for values that cannot tell."""
+    dot_groups: bool = False
+    """Whether a dot marked thousands at fit."""
     inside_text: bool = False
     """A number to be taken out of text such as "36 months"."""
     per_cent: float = 0.01
     """What "1%" is worth: 1 in a column that held percentages as plain numbers at fit."""
+    largest_share: float | None = None
+    """In a column that had percent signs at fit: a plain number above this is a percentage that lost its sign."""
+    aliases: dict[str, str] = {}
+    """Other spellings of a category's labels: "true" for "y", or the "1.1" that a float makes of "1.10"."""
     code_digits: int | None = None
     """What a category's numeric codes were padded to with zeros at fit, if alike: a spreadsheet turns 007 into 7."""
     is_per_case: bool = False

@@ -93,9 +93,12 @@ class Table:
     def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
         """A column as positions in the sorted list of its labels, and that list."""
         if name not in self._coded:
-            text = as_text(self.columns[name])
+            text, declared = as_text(self.columns[name]), self.schema.columns[name]
+            if declared.kind == "key" and declared.code_digits:
+                padded = text.str.strip_chars_start("0").str.zfill(declared.code_digits)
+                text = padded.zip_with(text.str.contains(r"^[0-9]+$").fill_null(False), text)
             distinct = set(text.to_list() if len(text) < FEW else text.unique().to_list())
-            if self.schema.columns[name].is_per_case:
+            if declared.is_per_case:
                 distinct.update(literals(self.derive[name]))
             levels = sorted(distinct - {None})
             self._coded[name] = codes_in(text, levels), levels

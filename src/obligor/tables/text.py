@@ -1,7 +1,7 @@
 """Text cells: what counts as blank, and the one spelling of a label."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from unicodedata import normalize
 
@@ -48,7 +48,12 @@ def _label(text: str) -> str | None:
     return None if clean in BLANK_LABELS else clean
 
 
-def labels(text: pl.Series, missing: Iterable[str] = (), code_digits: int | None = None) -> pl.Series:
+def labels(
+    text: pl.Series,
+    missing: Iterable[str] = (),
+    code_digits: int | None = None,
+    aliases: Mapping[str, str] | None = None,
+) -> pl.Series:
     """With `code_digits`, labels that are all digits get as many leading zeros as make that many, and no more."""
 
     def padded(value: str | None) -> str | None:
@@ -57,6 +62,8 @@ def labels(text: pl.Series, missing: Iterable[str] = (), code_digits: int | None
     distinct, unknown = text if len(text) < FEW else text.unique(), set(missing)
     cleaned = (None if value is None else _label(value) for value in distinct.to_list())
     known = [None if value in unknown or padded(value) in unknown else padded(value) for value in cleaned]
+    if aliases:
+        known = [value and aliases.get(value, value) for value in known]
     spelled = pl.Series(text.name, known, pl.String)
     return spelled if distinct is text else text if spelled.equals(distinct) else text.replace_strict(distinct, spelled)
 

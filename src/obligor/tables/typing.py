@@ -9,12 +9,19 @@ import polars as pl
 
 from obligor.errors import DataError, SpecError
 from obligor.spec import DAY, Block
-from obligor.tables.dates import parse_dates, share_dated
+from obligor.tables.dates import dates_among, parse_dates, share_dated, wall_clock
 from obligor.tables.frames import Raw, fold
 from obligor.tables.keys import parse_key
-from obligor.tables.numbers import decimal_mark, first_number, holds_one_unit, parse_numbers, share_numeric
+from obligor.tables.numbers import (
+    decimal_mark,
+    first_number,
+    holds_one_unit,
+    parse_numbers,
+    refuse_lost_percent_signs,
+    share_numeric,
+)
 from obligor.tables.schema import Column
-from obligor.tables.text import FALSE, FEW, TRUE, as_text, label, labels, refuse_unread, without_blanks
+from obligor.tables.text import FALSE, FEW, TRUE, any_holds, as_text, label, labels, refuse_unread, without_blanks
 
 Setting = TypeVar("Setting")
 _SAMPLE = 2000
@@ -52,17 +59,23 @@ class Typist:
         return [value for pattern, values in self._missing.items() if _fits(name, pattern) for value in values]
 
     @cached_property
-    def _decimal(self) -> str | None:
-        if self.block.decimal or self.raw.separator is None:
-            return self.block.decimal
-        return decimal_mark(self.raw.frame) or ("." if self.raw.separator == "," else None)
+    def _tables_decimal(self) -> str | None:
+        return self.block.decimal or (decimal_mark(self.raw.frame) if self.raw.separator else None)
+
+    def _decimal(self, text: pl.Series, declared: Column) -> str | None:
+        """What the spec or the file says, else what the column's marks meant at fit, else what the separator hints."""
+        if self._tables_decimal:
+            return self._tables_decimal
+        if declared.decimal and (declared.dot_groups or any_holds(text, ",")):
+            return declared.decimal
+        return "." if self.raw.separator == "," else None
 
     def infer(self, column: pl.Series, *, is_key: bool, is_date: bool) -> Column:
         name, block = column.name, self.block
         if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
             raise DataError(f"{self.where(name)} holds {column.dtype}; flatten it or list it under `ignore`")
         if is_date or matches(name, block.dates) or column.dtype in (pl.Date, pl.Datetime):
-            return Column(kind="date")
+            return self._date(name)
         if matches(name, block.numbers):
             return Column(kind="number", inside_text=True)
         if setting_for(name, block.ordered):
@@ -81,7 +94,7 @@ class Typist:
         if sample.is_empty():
             return Column(kind="key" if is_key else "number")
         if share_dated(sample) >= (1 if is_key else _NEARLY_ALL):
-            return Column(kind="date")
+            return self._date(name)
         if is_key:
             return Column(kind="key")
         if sample.str.contains(r"^0\d+$|^\d{17,}$").any():  # Codes and ids, not amounts.
@@ -89,6 +102,9 @@ class Typist:
         if sample.str.to_lowercase().is_in([TRUE[0], FALSE[0]]).all() or self._is_numeric(sample):
             return Column(kind="number")
         return Column(kind="number", inside_text=True) if holds_one_unit(sample) else Column(kind="category")
+
+    def _date(self, name: str) -> Column:
+        return Column(kind="date", unknown_dates=dates_among(self.missing(name), setting_for(name, self.block.dates)))
 
     @staticmethod
     def _is_numeric(sample: pl.Series) -> bool:
@@ -98,6 +114,14 @@ class Typist:
 
     def read(self, column: pl.Series, declared: Column) -> pl.Series:
         """The column in its frozen type. Numbers still hold their sentinels, and dates their own zone."""
+        typed, name = self._typed(column, declared), column.name
+        if declared.largest_share:
+            refuse_lost_percent_signs(column, typed, self.where(name), declared.largest_share, self.sentinels(name))
+        if declared.unknown_dates:
+            return typed.set(wall_clock(typed).is_in(declared.unknown_dates).fill_null(False), None)
+        return typed
+
+    def _typed(self, column: pl.Series, declared: Column) -> pl.Series:
         name = column.name
         if declared.kind == "number" and column.dtype == pl.Float64 and not self.block.ordered:
             return column
@@ -107,7 +131,7 @@ class Typist:
             spelling = setting_for(name, self.block.dates) or declared.date_spelling
             return parse_dates(column, self.where(name), spelling=spelling, missing=self.missing(name))
         if declared.kind == "category":
-            text = labels(as_text(column), self.missing(name), declared.code_digits)
+            text = labels(as_text(column), self.missing(name), declared.code_digits, declared.aliases)
             fill = setting_for(name, self.block.fill)
             return text if fill is None else text.fill_null(label(fill))
         if order := setting_for(name, self.block.ordered):
@@ -126,12 +150,13 @@ class Typist:
         if declared.inside_text:
             return first_number(column, self.missing(name))
         words = [value for value in self.missing(name) if not _is_number(value)]
+        decimal = self._decimal(text := as_text(column), declared)
         return parse_numbers(
-            as_text(column),
+            text,
             self.where(name),
             missing=words,
-            decimal=self._decimal,
-            plain_is_safe=self.raw.separator != ";" or self._decimal == ".",
+            decimal=decimal,
+            plain_is_safe=self.raw.separator != ";" or decimal == ".",
             per_cent=declared.per_cent,
         )
 
