@@ -220,12 +220,17 @@ def spelled():
         "income": ["1,234", "2,500.50"],
         "rent": ["1.234", "750,50"],
         "ratio": ["1,234", "0,5"],
+        "term": ["36 months", "60 months"],
+        "area": ["1,200 sq ft", "90 sq ft"],
+        "used": [0.7, 0.25, -9.9],
+        "desk": ["17", "A1"],
     }
     cases = cases.with_columns(
         pl.Series(name, [values[0], *rng.choice(values, 599).tolist()]) for name, values in choices.items()
     )
-    block = {"time": "at", "timezone": "America/New_York", "categories": "code", "entity": ["id", "shop"]}
-    block |= {"keep": "shop", "missing": {"closed": ["1900-01-01"], "rate": [999]}}
+    block = {"time": "at", "timezone": "America/New_York", "categories": "code", "entity": ["id", "shop", "desk"]}
+    block |= {"numbers": "area", "round": {"used": 0.1}, "derive": {"at_17": "desk = '17'"}}
+    block |= {"keep": "shop", "missing": {"closed": ["1900-01-01"], "rate": [999], "used": [-9.9]}}
     return obligor.fit(flat_spec(cases, block, features={"force": "cases.*"}), work=1), cases
 
 
@@ -252,6 +257,12 @@ def spelled():
         ("rent", "12.5", "rent", 12.5),
         ("ratio", "1,234", "ratio", 1.234),
         ("ratio", "1.234", "ratio", 1.234),
+        ("term", "36 mo", "term", 36),
+        ("area", "1,200 sq ft", "area", 1200),
+        ("used", np.float32(0.7), "used", 0.7),
+        ("used", np.float32(-9.9), "used", None),
+        ("desk", "17", "at_17", 1),
+        ("desk", None, "at_17", None),
     ],
 )
 def test_one_value_alone_means_what_it_did_at_fit(spelled, column, value, feature, expected):
@@ -261,11 +272,11 @@ def test_one_value_alone_means_what_it_did_at_fit(spelled, column, value, featur
     assert found == (pytest.approx(expected, rel=1e-4) if isinstance(expected, int | float) else expected)
 
 
-@pytest.mark.parametrize("value", [13.5, "13.5"])
-def test_a_percentage_that_lost_its_sign_is_refused(spelled, value):
+@pytest.mark.parametrize(("column", "value"), [("rate", 13.5), ("rate", "13.5"), ("term", "3 years")])
+def test_a_number_in_another_unit_is_refused(spelled, column, value):
     model, cases = spelled
-    with pytest.raises(obligor.DataError, match=r"'rate', row 1: .* percent signs at fit"):
-        model.predict(cases[:1].with_columns(rate=pl.lit(value)))
+    with pytest.raises(obligor.DataError, match=f"'{column}', row 1: .* at fit"):
+        model.predict(cases[:1].with_columns(pl.Series(column, [value])))
 
 
 def test_spellings_are_saved_with_the_model(spelled, tmp_path):

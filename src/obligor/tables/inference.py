@@ -9,7 +9,7 @@ import polars as pl
 from obligor.errors import DataError
 from obligor.spec import Spec
 from obligor.tables.dates import precision_of, zone_of
-from obligor.tables.numbers import marks_used
+from obligor.tables.numbers import marks_used, units_of
 from obligor.tables.roles import roles
 from obligor.tables.schema import Column
 from obligor.tables.table import Table
@@ -29,9 +29,15 @@ def freeze_column(column: Column, raw: pl.Series, typed: pl.Series, sentinels: l
         had_signs = raw.dtype == pl.String and raw.drop_nulls().head(100).str.contains("%").any()
         if not had_signs and (typed.head(1000).abs() > 2).sum() > typed.head(1000).count() / 2:
             column.per_cent = 1.0
-        if raw.dtype == pl.String and not column.inside_text:
+        column.widens = raw.dtype != pl.Float32
+        if raw.dtype == pl.String and column.inside_text:
+            units = units_of(raw.unique().str.strip_chars()).drop_nulls().unique()
+            column.unit = units[0] if len(units) == 1 else None
+        elif raw.dtype == pl.String:
             column.decimal, column.dot_groups = marks_used(raw.head(10_000), typed.head(10_000))
             column.largest_share = _largest_share(typed, sentinels) if had_signs else None
+    elif column.kind == "key":
+        column.is_text = typed.dtype == pl.String
     elif column.kind == "category":
         column.code_digits = code_digits(typed)
         column.aliases = _aliases(typed)

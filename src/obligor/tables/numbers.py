@@ -100,14 +100,36 @@ def parse_numbers(
     return (numbers / (1 / per_cent)).zip_with(text.str.ends_with("%").fill_null(False), numbers)
 
 
-def first_number(column: pl.Series, missing: list[str]) -> pl.Series:
+def widened(numbers: pl.Series) -> pl.Series:
+    """32-bit floats as decimals: a plain cast makes 0.7 into 0.69999999, which misses sentinels, steps and limits."""
+    exact = numbers.cast(pl.Float64)
+    short = exact.round_sig_figs(7)
+    return short.zip_with((short.cast(pl.Float32) == numbers).fill_null(False), exact)
+
+
+def first_number(column: pl.Series, missing: list[str], decimal: str | None) -> pl.Series:
     """The first number inside each text. "< 1 year" reads as just under 1, to stay apart from "1 year"."""
     text = without_blanks(column, missing)
     numbers = text.str.extract(r"(-?\d+(?:\.\d+)?)").cast(pl.Float64)
+    if decimal:
+        numbers = _read(text.str.extract(r"(-?\d(?:[\d.,]*\d)?)"), decimal).fill_null(numbers).alias(text.name)
     return numbers - text.str.starts_with("<").cast(pl.Float64) / 2
+
+
+def units_of(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().str.extract(r"^[<>]?\s*\d+(?:\.\d+)?(?:\+|st|nd|rd|th)?\s+([a-z]{2,}?)s?$")
+
+
+def refuse_other_units(text: pl.Series, where: str, unit: str) -> None:
+    """Only initials are compared, so that "yr" passes for "year"."""
+    if len(rows := (~units_of(text).str.starts_with(unit[0])).arg_true()):
+        raise DataError(
+            f"{where}, row {rows[0] + 1:,}: {text[rows[0]]!r:.80} is not in the unit that this column had at fit, "
+            f"{unit!r}; convert it"
+        )
 
 
 def holds_one_unit(text: pl.Series) -> bool:
     """Whether the texts are a number and one and the same word, as in "36 months" or "10+ years"."""
-    units = text.str.to_lowercase().str.extract(r"^[<>]?\s*\d+(?:\.\d+)?(?:\+|st|nd|rd|th)?\s+([a-z]{2,}?)s?$")
+    units = units_of(text)
     return units.n_unique() - units.has_nulls() == 1 and text.filter(units.is_null()).n_unique() <= 1

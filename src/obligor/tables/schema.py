@@ -27,6 +27,12 @@ class Column(BaseModel):
     """Whether a dot marked thousands at fit."""
     inside_text: bool = False
     """A number to be taken out of text such as "36 months"."""
+    unit: str | None = None
+    """The word after every such number at fit, if there was just one."""
+    widens: bool = False
+    """Whether 32-bit floats, which it did not hold at fit, are read as the decimals that they stand for."""
+    is_text: bool = False
+    """A key that was text at fit, and so stays text in a batch whose keys happen to be digits."""
     per_cent: float = 0.01
     """What "1%" is worth: 1 in a column that held percentages as plain numbers at fit."""
     largest_share: float | None = None

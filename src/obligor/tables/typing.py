@@ -18,7 +18,9 @@ from obligor.tables.numbers import (
     holds_one_unit,
     parse_numbers,
     refuse_lost_percent_signs,
+    refuse_other_units,
     share_numeric,
+    widened,
 )
 from obligor.tables.schema import Column
 from obligor.tables.text import FALSE, FEW, TRUE, any_holds, as_text, label, labels, refuse_unread, without_blanks
@@ -77,7 +79,7 @@ class Typist:
         if is_date or matches(name, block.dates) or column.dtype in (pl.Date, pl.Datetime):
             return self._date(name)
         if matches(name, block.numbers):
-            return Column(kind="number", inside_text=True)
+            return Column(kind="number", inside_text=True, decimal=block.decimal or ".")
         if setting_for(name, block.ordered):
             return Column(kind="number")
         if matches(name, block.categories) and not is_key:
@@ -126,7 +128,8 @@ class Typist:
         if declared.kind == "number" and column.dtype == pl.Float64 and not self.block.ordered:
             return column
         if declared.kind == "key":
-            return parse_key(column, self.where(name))
+            key = parse_key(column, self.where(name))
+            return as_text(key) if declared.is_text else key
         if declared.kind == "date":
             spelling = setting_for(name, self.block.dates) or declared.date_spelling
             return parse_dates(column, self.where(name), spelling=spelling, missing=self.missing(name))
@@ -145,10 +148,14 @@ class Typist:
             return column.dt.total_microseconds() / DAY
         if column.dtype == pl.Time:
             return column.to_physical() / 3.6e12  # Hours since midnight.
+        if column.dtype == pl.Float32 and declared.widens:
+            return widened(column)
         if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
             return column.cast(pl.Float64)
         if declared.inside_text:
-            return first_number(column, self.missing(name))
+            if declared.unit:
+                refuse_other_units(without_blanks(column, self.missing(name)), self.where(name), declared.unit)
+            return first_number(column, self.missing(name), declared.decimal)
         words = [value for value in self.missing(name) if not _is_number(value)]
         decimal = self._decimal(text := as_text(column), declared)
         return parse_numbers(
