@@ -48,6 +48,30 @@ def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
+def marks_used(text: pl.Series, numbers: pl.Series) -> tuple[str | None, bool]:
+    """The decimal mark by which text became these numbers, unless it was plain, and whether dots marked thousands."""
+    is_marked = text.str.contains(r"\d[.,]\d") & numbers.is_not_null()
+    text, numbers = text.filter(is_marked), numbers.filter(is_marked)
+    if text.is_empty():
+        return None, False
+    bare, scale = _bare(text), 1 + 99 * text.str.contains("%").cast(pl.Float64)
+    if (_read(bare, ",") / scale).is_close(numbers).fill_null(False).all():
+        return ",", bare.str.contains(".", literal=True).any()
+    return "." if bare.str.contains(",").any() else None, False
+
+
+def refuse_lost_percent_signs(
+    column: pl.Series, numbers: pl.Series, where: str, largest: float, sentinels: list[float]
+) -> None:
+    is_large = (numbers.abs() > largest) & numbers.is_finite() & ~numbers.is_in(sentinels)
+    if is_large.any() and len(rows := (is_large & ~column.cast(pl.String).str.contains("%")).arg_true()):
+        value = numbers[rows[0]]
+        raise DataError(
+            f"{where}, row {rows[0] + 1:,}: this column had percent signs at fit, so {value:g} would be "
+            f"{value * 100:g}%; write {value:g}% or {value / 100:g}, or {value * 100:g}% if that is meant"
+        )
+
+
 def parse_numbers(
     column: pl.Series, where: str, *, missing: list[str], decimal: str | None, plain_is_safe: bool, per_cent: float
 ) -> pl.Series:
@@ -76,14 +100,36 @@ def parse_numbers(
     return (numbers / (1 / per_cent)).zip_with(text.str.ends_with("%").fill_null(False), numbers)
 
 
-def first_number(column: pl.Series, missing: list[str]) -> pl.Series:
+def widened(numbers: pl.Series) -> pl.Series:
+    """32-bit floats as decimals: a plain cast makes 0.7 into 0.69999999, which misses sentinels, steps and limits."""
+    exact = numbers.cast(pl.Float64)
+    short = exact.round_sig_figs(7)
+    return short.zip_with((short.cast(pl.Float32) == numbers).fill_null(False), exact)
+
+
+def first_number(column: pl.Series, missing: list[str], decimal: str | None) -> pl.Series:
     """The first number inside each text. "< 1 year" reads as just under 1, to stay apart from "1 year"."""
     text = without_blanks(column, missing)
     numbers = text.str.extract(r"(-?\d+(?:\.\d+)?)").cast(pl.Float64)
+    if decimal:
+        numbers = _read(text.str.extract(r"(-?\d(?:[\d.,]*\d)?)"), decimal).fill_null(numbers).alias(text.name)
     return numbers - text.str.starts_with("<").cast(pl.Float64) / 2
+
+
+def units_of(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().str.extract(r"^[<>]?\s*\d+(?:\.\d+)?(?:\+|st|nd|rd|th)?\s+([a-z]{2,}?)s?$")
+
+
+def refuse_other_units(text: pl.Series, where: str, unit: str) -> None:
+    """Only initials are compared, so that "yr" passes for "year"."""
+    if len(rows := (~units_of(text).str.starts_with(unit[0])).arg_true()):
+        raise DataError(
+            f"{where}, row {rows[0] + 1:,}: {text[rows[0]]!r:.80} is not in the unit that this column had at fit, "
+            f"{unit!r}; convert it"
+        )
 
 
 def holds_one_unit(text: pl.Series) -> bool:
     """Whether the texts are a number and one and the same word, as in "36 months" or "10+ years"."""
-    units = text.str.to_lowercase().str.extract(r"^[<>]?\s*\d+(?:\.\d+)?(?:\+|st|nd|rd|th)?\s+([a-z]{2,}?)s?$")
+    units = units_of(text)
     return units.n_unique() - units.has_nulls() == 1 and text.filter(units.is_null()).n_unique() <= 1
