@@ -239,12 +239,14 @@ def extracts(tmp_path_factory):
 
 
 def test_max_staleness_is_the_limit_to_the_day(extracts):
-    model, cases, _, _ = extracts
+    model, cases, rows, _ = extracts
     assert model.predict(cases.with_columns(at=date(2020, 2, 28))).height == 300
     late = cases.with_columns(at=date(2020, 2, 29))
     with pytest.raises(obligor.DataError, match=r"31 days before the latest cutoff, against a max_staleness of 30d"):
         model.predict(late)
     assert model.predict(late, allow_stale=["h"]).height == 300
+    with pytest.raises(obligor.DataError, match="no dated rows, against a max_staleness of 30d"):
+        model.predict(cases, {"h": rows.clear()})
 
 
 def test_a_swap_moves_the_tables_to_another_extract(extracts):
@@ -269,3 +271,12 @@ def test_columns_are_chosen_renamed_and_carried(extracts, tmp_path):
         model.predict(path, columns=["PD=probabilty"])
     with pytest.raises(obligor.DataError, match="need different names"):
         model.predict(path, columns=["id", "id=probability"])
+
+
+def test_a_lookup_by_a_protected_column_gives_no_features():
+    cases = pl.DataFrame({"id": range(6), "bad": [0, 1] * 3, "zone": list("abcabc"), "income": [3, 1, 4, 1, 5, 9]})
+    zones = {"source": pl.DataFrame({"zone": list("abc"), "rent": [700, 950, 1300]}), "key": "zone"}
+    spec = {"cases": {"source": cases, "id": "id", "target": "bad"}, "tables": {"zones": zones}}
+    assert "zones.rent" in obligor.build_features(spec).columns
+    spec["cases"]["protected"] = "zone"
+    assert obligor.build_features(spec).columns == ["id", "cases.income"]

@@ -284,3 +284,11 @@ def test_spellings_are_saved_with_the_model(spelled, tmp_path):
     model.save(tmp_path / "model")
     assert obligor.load(tmp_path / "model").plan.types == model.plan.types
     assert_frame_equal(model.predict(cases[:1]), model.predict(cases)[:1])
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [({"cutoff": "2020-03-01"}, "own cutoffs"), ({"top_per": "x"}, "--top 10")]
+)
+def test_an_option_that_would_do_nothing_is_refused(lender_model, new, option, message):
+    with pytest.raises(obligor.DataError, match=message):
+        lender_model.predict(new, **option)

@@ -41,7 +41,7 @@ class Binned(Encoder):
         if self.groups is not None:
             ordinary = [*(", ".join(group) for group in self.groups), "any other"]
         else:
-            edges = [f"{edge:.7g}" for edge in self.edges or []]
+            edges = [f"{edge:.7g}" if abs(edge) < 1e7 else f"{edge:.0f}" for edge in self.edges or []]
             inner = [f"{low} to under {high}" for low, high in pairwise(edges)]
             ordinary = [f"under {edges[0]}", *inner, f"{edges[-1]} and over"] if edges else ["any value"]
         return [*ordinary, "missing", *(f"code {value:.15g}" for value in self.sentinels)]

@@ -110,6 +110,11 @@ class Extent:
 def check_freshness(view: View, name: str, usual: Freshness, extent: Extent | None) -> None:
     """Refuse a table that ends so long before the latest cutoff that chance cannot explain it."""
     link, cases = view.spec.tables[name], np.arange(view.database.cases.height)
+    if extent is None and len(cases) and link.max_staleness:
+        raise DataError(
+            f"table {name!r} has no dated rows, against a max_staleness of {link.max_staleness}. "
+            f"Pass a full extract with --table {name}=FILE, or --allow-stale {name} if these cases have no history"
+        )
     if extent is None or not len(cases):
         return
     lag = (view.limits(name, time_column(link) or "", cases, lag=link.lag).max() - extent.newest) / DAY

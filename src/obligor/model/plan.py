@@ -78,6 +78,8 @@ class FeaturePlan(BaseModel):
         site: Site | None = None,
     ) -> Engine:
         """Read new cases, and the tables that their features need. `also` names further columns to read."""
+        if cutoff is not None and cases is not None:
+            raise DataError("given cases carry their own cutoffs; pass either the cases or a cutoff")
         sources = self.sources(tables or {}, allow_stale)
         sources[CASES] = self._coming_cases(sources, cutoff, site) if cases is None else _as_source(cases)
         needed = self._labelling() if with_labels else {}

@@ -91,6 +91,8 @@ class Model:
         `swap` replaces a piece of every table's path, such as `{"2024-01": "2024-02"}`; `tables` still come first.
         `columns` are the only ones to give, of the scores' and the cases' own; `"NEW=OLD"` renames one.
         """
+        if top_per is not None and top is None:
+            raise DataError(f"say how many scores to keep for each {top_per}, such as --top 10")
         layout, tables = Layout(columns), {**swapped_sources(self.plan.spec, swap or {}), **(tables or {})}
         with Site(**site, keeps_work=False) as place:
             blend = self.blend_for(peers, tables, allow_stale, place)

@@ -234,7 +234,7 @@ class Cases(Block):
     exclude: dict[str, str] = {}
     """Named SQL conditions. Cases that meet one are left out of the fit, and counted."""
     protected: Names = []
-    """Columns for fairness checks only. Neither they nor anything derived from them become features."""
+    """Columns for fairness checks only. Neither they nor columns derived from or linked by them become features."""
     segments: Names = []
     """Columns to report results by."""
     label: Label | None = None

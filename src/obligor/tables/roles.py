@@ -59,6 +59,8 @@ def roles(spec: Spec, name: str) -> Roles:
     others = [column for twin in twins for column in twin.key.values()]
     others += [each.per for each in table.features if each.per and each.per != table.parent]
     labelling = spec.cases.protected
+    if any(matches(key, labelling) for step in spec.path(name) for key in spec.tables[step].key):
+        labelling = [EVERY_COLUMN]  # What is looked up by a protected column stands in for it.
     if name == spec.cases.target_table:
         mentioned["target"] = _given(spec.cases.target)
         labelling = [*mentioned["target"], EVERY_COLUMN]
