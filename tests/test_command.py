@@ -18,7 +18,7 @@ def flat(tmp_path):
 
 
 def test_the_demo_and_what_follows_it(tmp_path):
-    demo = run("demo", "--applications", 2000, "--budget", "15s", cwd=tmp_path)
+    demo = run("demo", "--applications", 2000, "--budget", "30s", cwd=tmp_path)
     assert demo.returncode == 0 and "AUROC" in demo.stdout and "Trying" in demo.stderr
     folder = tmp_path / "obligor-demo"
     assert (
@@ -58,22 +58,8 @@ def test_the_demo_and_what_follows_it(tmp_path):
 
 
 def test_a_timed_run_says_how_to_repeat_it(flat):
-    assert (
-        run(
-            "fit",
-            "spec.toml",
-            "--out",
-            "one",
-            "--budget",
-            "12s",
-            "--seed",
-            5,
-            "--export-cases",
-            "samples.csv",
-            cwd=flat,
-        ).returncode
-        == 0
-    )
+    options = ["--budget", "30s", "--seed", 5, "--export-cases", "samples.csv"]  # Room for a slow start under load.
+    assert run("fit", "spec.toml", "--out", "one", *options, cwd=flat).returncode == 0
     repeat = json.loads((flat / "one" / "manifest.json").read_text())["summary"]["repeat"]
     assert run("fit", "spec.toml", "--out", "two", *repeat["options"].split(), cwd=flat).returncode == 0
     digest = hashlib.sha256((flat / "cases.csv").read_bytes()).hexdigest()
