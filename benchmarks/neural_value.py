@@ -16,8 +16,8 @@ import numpy as np
 
 from obligor.cases.sample import load_sample
 from obligor.execution.budget import Budget
+from obligor.execution.limits import CORES
 from obligor.execution.site import GB, Site
-from obligor.execution.threads import CORES
 from obligor.learners import LEARNERS
 from obligor.search.assembly import from_folds
 from obligor.search.portfolio import Shape, portfolio

@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
 
 import obligor
+from obligor.cli.commands import app
 from obligor.demo.lender import simulate
 
 settings.register_profile(
@@ -25,6 +27,17 @@ COMMAND = str(Path(sys.executable).with_name("obligor"))
 
 def run(*arguments, **options):
     return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def invoke(*arguments):
+    """The command in this process, which is quicker and lets a test replace the clock."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def missing(tool):
+    """Skip a test for want of a program, except in CI, which installs them all."""
+    assert not os.environ.get("CI"), f"CI must install {tool}"
+    pytest.skip(f"needs {tool}")
 
 
 def flat_cases(count=1500, seed=0):
@@ -63,8 +76,7 @@ def browser():
 
     binary, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (binary and driver):
-        assert not os.environ.get("CI"), "CI must install chromium and chromedriver"
-        pytest.skip("needs chromium and chromedriver on PATH")
+        missing("chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = binary
     flags = [

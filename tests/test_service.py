@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
-import httpx
+import httpx2
 import polars as pl
 import pytest
 from conftest import COMMAND, run
@@ -234,9 +234,9 @@ def serving(folder, *options):
             for _ in range(600):
                 assert server.poll() is None
                 try:
-                    httpx.get(f"http://127.0.0.1:{port}/health", timeout=60, trust_env=False)
+                    httpx2.get(f"http://127.0.0.1:{port}/health", timeout=60, trust_env=False)
                     break
-                except httpx.TransportError:
+                except httpx2.TransportError:
                     time.sleep(0.2)
             yield f"http://127.0.0.1:{port}"
         finally:
@@ -261,10 +261,10 @@ def live(lender_folder, lender_model):
 
 def test_workers_share_the_metrics_and_the_log(live, lender_folder):
     answers = [
-        httpx.post(f"{live}/score", json={"id": {"application_id": 102_900 + n}}, timeout=60, trust_env=False).json()
+        httpx2.post(f"{live}/score", json={"id": {"application_id": 102_900 + n}}, timeout=60, trust_env=False).json()
         for n in range(20)
     ]
-    assert 'obligor_requests_total{status="200"} 20.0' in httpx.get(f"{live}/metrics", trust_env=False).text
+    assert 'obligor_requests_total{status="200"} 20.0' in httpx2.get(f"{live}/metrics", trust_env=False).text
     logged = pl.read_ndjson(lender_folder / "log.jsonl")
     assert logged["probability"].to_list() == [answer["probability"] for answer in answers]
     assert set(logged["model"]) == {json.loads((lender_folder / "model" / "manifest.json").read_text())["checksum"]}

@@ -19,7 +19,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
-from conftest import run
+from conftest import missing, run
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -245,8 +245,7 @@ def postgres():
     """The address of a server of our own, on loopback."""
     initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)  # noqa: PTH207
     if not initdb:
-        assert not os.environ.get("CI"), "CI must install PostgreSQL"
-        pytest.skip("needs PostgreSQL's initdb")
+        missing("PostgreSQL")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:

@@ -1,13 +1,14 @@
 """A real cluster on loopback, with two executor processes."""
 
-import os
 import shutil
+import subprocess
 import threading
 import time
 
 import polars as pl
 import psutil
 import pytest
+from conftest import missing
 from test_partitions import LENDER, own_scratch, same  # noqa: F401
 
 import obligor
@@ -18,9 +19,9 @@ MEMORY = "20MB"  # A few partitions for each table.
 
 @pytest.fixture(scope="module")
 def spark():
-    if not shutil.which("java"):
-        assert not os.environ.get("CI"), "CI must install Java"
-        pytest.skip("needs Java")
+    # macOS has a `java` that only says that there is none.
+    if not shutil.which("java") or subprocess.run(["java", "-version"], capture_output=True).returncode:
+        missing("Java")
     session = start_session("local-cluster[2,1,1024]")
     yield session
     session.stop()

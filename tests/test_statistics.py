@@ -85,7 +85,7 @@ def test_the_trend_equals_scipy():
 
 def test_calibration_equals_an_unpenalised_logistic_regression():
     weight = 1.0 + I % 3
-    fitted = LogisticRegression(C=1e12, tol=1e-10).fit(SCORE[:, None], Y, weight)
+    fitted = LogisticRegression(alpha=0, tol=1e-10).fit(SCORE[:, None], Y, weight)
     assert logistic_line(Y, SCORE, weight) == pytest.approx((fitted.coef_[0, 0], fitted.intercept_[0]), rel=1e-5)
 
 

@@ -8,7 +8,9 @@ STARTED = time.perf_counter()  # A budget covers the whole command, imports incl
 
 def main() -> None:
     from obligor.cli.commands import app
+    from obligor.execution.limits import limit_library_threads
 
+    limit_library_threads()
     app()
 
 

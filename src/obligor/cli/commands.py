@@ -2,8 +2,9 @@
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -69,10 +70,10 @@ def init(
 ) -> None:
     """Write a commented spec for a folder of tables."""
     with working() as ask:
-        from obligor.drafting import draft_spec, write_draft
+        from obligor.drafting import draft_spec, spec_path, write_draft
 
-        draft = draft_spec(folder, {"target": target}, ask)
-        path = write_draft(draft, folder, out)
+        path = spec_path(folder, out)
+        write_draft(draft := draft_spec(folder, {"target": target}, ask), path)
     show_draft(draft, path)
 
 
@@ -108,12 +109,18 @@ def features(
     """Write the features that a spec proposes, or those that a model reads."""
     with working():
         from obligor.execution.site import Site
+        from obligor.tables.outputs import check_are_distinct, paths_of
         from obligor.tables.writing import writer_for
-        from obligor.training.features import descriptions, feature_batches, planned
+        from obligor.training.features import descriptions, feature_batches, planned, spec_or_model
 
-        write, write_descriptions = writer_for(out), describe and writer_for(describe)
+        subject = spec_or_model(spec)
+        inputs = paths_of(
+            [spec, subject] if isinstance(subject, obligor.Spec) else subject.paths, cases, _sources(table)
+        )
+        check_are_distinct(out, describe)
+        write, write_descriptions = writer_for(out, inputs), describe and writer_for(describe, inputs)
         with Site(memory, spark, scratch) as site:
-            engine, nodes = planned(spec, cases, _sources(table), site)
+            engine, nodes = planned(subject, cases, _sources(table), site)
             count = write(feature_batches(engine, nodes, site))
         if write_descriptions:
             write_descriptions(descriptions(nodes))
@@ -158,13 +165,12 @@ def fit(
 ) -> None:
     """Audit the data, fit a model, and write its report."""
     with working() as ask:
-        from obligor.tables.writing import replacing, writer_for
         from obligor.training.request import spec_for
 
-        write_cases = export_cases and writer_for(export_cases)
         checked = spec_for(spec, {"target": target, "positive": positive, "time": time, "horizon": horizon}, ask)
         if recalibrate and (start_from is None or export_cases):
             raise SpecError("--recalibrate needs --from MODEL, and has no folds for --export-cases")
+        export = export_cases and _case_exporter(export_cases, out, [spec, checked])
         if recalibrate and start_from:
             model = obligor.recalibrate(start_from, checked, out, memory=memory, spark=spark, scratch=scratch)
         else:
@@ -182,12 +188,32 @@ def fit(
                 spark=spark,
                 scratch=scratch,
             )
-        if export_cases and write_cases and model.training_cases is not None:
-            write_cases(model.training_cases)
-            with replacing(export_cases.with_name(f"{export_cases.name}.inputs.json")) as draft:
-                draft.write_text(json.dumps(model.summary["inputs"], indent=1))
+        if export:
+            export(model)
     show_results(model.summary)
     print(f"Saved the model, with {len(model.features):,} features, to {out}. Its report is {out / 'report.html'}")
+
+
+def _case_exporter(path: Path, out: Path, inputs: list[Any]) -> Callable[[obligor.Model], None]:
+    """Check the two files of `--export-cases` now, and return what writes them."""
+    from obligor.execution.files import replacing
+    from obligor.execution.folders import is_model_file
+    from obligor.tables.outputs import check_output, paths_of
+    from obligor.tables.writing import writer_for
+
+    target, hashes = path.resolve(), path.with_name(f"{path.name}.inputs.json")
+    if out.resolve().is_relative_to(target) or (target.parent == out.resolve() and is_model_file(target.name)):
+        raise SpecError(f"--export-cases {path}: the model in {out} needs this name; choose another")
+    write = writer_for(path, paths_of(inputs))
+    check_output(hashes, paths_of(inputs))
+
+    def export(model: obligor.Model) -> None:
+        assert model.training_cases is not None
+        write(model.training_cases)
+        with replacing(hashes) as draft:
+            draft.write_text(json.dumps(model.summary["inputs"], indent=1))
+
+    return export
 
 
 @app.command()
@@ -226,10 +252,14 @@ def predict(
 ) -> None:
     """Score cases from their raw tables."""
     with working():
+        from obligor.tables.outputs import paths_of
+        from obligor.tables.swapping import swapped_sources
         from obligor.tables.writing import writer_for
 
-        write = writer_for(out)
-        scores = obligor.load(model).predict_batches(
+        opened, swaps = obligor.load(model), _sources(swap, "--swap", "OLD=NEW")
+        swapped = swapped_sources(opened.plan.spec, swaps)
+        write = writer_for(out, paths_of(opened.paths, cases, _sources(table), peers, swapped))
+        scores = opened.predict_batches(
             cases,
             _sources(table),
             reasons=reasons,
@@ -239,7 +269,7 @@ def predict(
             top=top,
             top_per=top_per,
             allow_stale=allow_stale or (),
-            swap=_sources(swap, "--swap", "OLD=NEW"),
+            swap=swaps,
             columns=columns.split(",") if columns else (),
             memory=memory,
             spark=spark,
@@ -247,6 +277,17 @@ def predict(
         )
         count = write(scores)
     print(f"Wrote {count:,} scores to {out}")
+
+
+def _model_to_report(folder: Path, out: Path | None, cases: str, tables: list[str] | None) -> obligor.Model:
+    """Open a model, and check before the work that the report on it can go to `out`."""
+    from obligor.report import check_report_path
+    from obligor.tables.outputs import paths_of
+
+    model = obligor.load(folder)
+    if out:
+        check_report_path(out, paths_of(model.paths, cases, _sources(tables)))
+    return model
 
 
 @app.command()
@@ -266,7 +307,13 @@ def evaluate(
     """Judge a model on labelled cases, alone or against a champion."""
     with working():
         report = obligor.evaluate(
-            model, cases, _sources(table), against=against, memory=memory, spark=spark, scratch=scratch
+            _model_to_report(model, out, cases, table),
+            cases,
+            _sources(table),
+            against=against,
+            memory=memory,
+            spark=spark,
+            scratch=scratch,
         )
         if out:
             report.save(out)
@@ -280,9 +327,13 @@ def scorecard(
 ) -> None:
     """Export a scorecard model's points table, or its SQL."""
     with working():
-        from obligor.tables.writing import replacing, writer_for
+        from obligor.execution.files import replacing
+        from obligor.tables.outputs import check_output
+        from obligor.tables.writing import writer_for
 
-        manifest = obligor.load(model).manifest
+        opened = obligor.load(model)
+        manifest = opened.manifest
+        check_output(out, opened.paths)
         if manifest.scorecard is None:
             raise SpecError(f"{model} is a blend, not a scorecard; fit one with --learners scorecard")
         if out.suffix.lower() == ".sql":
@@ -336,7 +387,13 @@ def monitor(
     """Compare new cases with the training cases. The exit status is 4 if something calls for action."""
     with working():
         report = obligor.monitor_model(
-            model, cases, _sources(table), as_of=as_of, memory=memory, spark=spark, scratch=scratch
+            _model_to_report(model, out, cases, table),
+            cases,
+            _sources(table),
+            as_of=as_of,
+            memory=memory,
+            spark=spark,
+            scratch=scratch,
         )
         report.save(out)
     print(report.to_json()) if as_json else show_alerts(report.summary)

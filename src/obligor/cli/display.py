@@ -35,7 +35,7 @@ class _Steps(logging.Handler):
 
 
 @contextmanager
-def working() -> Iterator["Asker"]:
+def working() -> Iterator[Asker]:
     """Show progress, and turn the product's own errors into a message and an exit status.
 
     Yields what puts a question to the user, if one is at a terminal.
@@ -59,7 +59,7 @@ def working() -> Iterator["Asker"]:
         log.removeHandler(handler)
 
 
-def _ask(progress: Progress, question: "Question") -> Any:
+def _ask(progress: Progress, question: Question) -> Any:
     if progress.disable or not sys.stdin.isatty() or not question.options:
         return question.marker
     progress.live.stop()
@@ -82,7 +82,7 @@ def _ask(progress: Progress, question: "Question") -> Any:
     return question.marker if not values else values if question.takes_several else values[0]
 
 
-def show_draft(draft: "Draft", path: Path) -> None:
+def show_draft(draft: Draft, path: Path) -> None:
     from obligor.spec.loading import open_questions
 
     print(*draft.tree(), "", f"Wrote {path}", sep="\n")

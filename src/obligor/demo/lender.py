@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from obligor.execution.files import replacing
+from obligor.tables.writing import writer_for
 from obligor.validation.metrics import sigmoid
 
 FIRST_DAY, DAYS = np.datetime64("2021-01-01"), 3 * 365
@@ -54,7 +56,6 @@ class Lender:
 
         The latest applications go, unlabelled, to a file of their own.
         """
-        folder.mkdir(parents=True, exist_ok=True)
         known = round(self.applications.height * (1 - new_share))
         truth = self.applications.select("application_id", "defaulted", true_probability=self.true_probability)
         tables = {
@@ -67,9 +68,10 @@ class Lender:
             "transactions": self.transactions,
             "truth": truth[known:],
         }
+        with replacing(folder / "spec.toml") as draft:
+            draft.write_text(SPEC.format(ending=ending), encoding="utf-8")
         for name, table in tables.items():
-            (table.write_csv if ending == "csv" else table.write_parquet)(folder / f"{name}.{ending}")
-        (folder / "spec.toml").write_text(SPEC.format(ending=ending), encoding="utf-8")
+            writer_for(folder / f"{name}.{ending}")(table)
         return folder / "spec.toml"
 
 
@@ -143,7 +145,7 @@ def _bureau(
     )
     payments = {
         "contract_id": 900_000 + contract,
-        "month": (opened.astype("datetime64[M]")[contract] + number + 1).astype("datetime64[D]"),
+        "month": (opened.astype("datetime64[M]")[contract] + (number + 1).astype("m8[M]")).astype("datetime64[D]"),
     }
     payments |= {"due": due, "paid": np.round(due * np.where(is_late, rng.random(len(due)), 1), 2)}
     payments["days_late"] = is_late * rng.geometric(0.05, len(due))
@@ -154,7 +156,7 @@ def _transactions(rng: np.random.Generator, known: np.ndarray, thrift: np.ndarra
     owner = np.repeat(known, rng.poisson(rng.gamma(3, 16, len(known))))
     is_cash = rng.random(len(owner)) < sigmoid(-1.5 - 0.6 * thrift[owner])
     seconds = rng.integers(-365 * 86_400, DAYS * 86_400, len(owner))
-    columns = {"customer_id": 500_000 + owner, "booked": FIRST_DAY.astype("datetime64[us]") + seconds * 1_000_000}
+    columns = {"customer_id": 500_000 + owner, "booked": FIRST_DAY.astype("datetime64[us]") + seconds.astype("m8[s]")}
     columns["amount"] = np.round(income[owner] * rng.lognormal(-3 - 0.15 * thrift[owner], 0.9), 2)
     channel = pl.Series("channel", ["card", "transfer", "cash"]).gather(
         np.where(is_cash, 2, rng.integers(2, size=len(owner)))

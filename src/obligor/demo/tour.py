@@ -5,6 +5,8 @@ from pathlib import Path
 
 from obligor.demo.lender import SPEC, simulate
 from obligor.errors import DataError
+from obligor.execution.files import check_folder_is_writable, explaining_write
+from obligor.execution.folders import is_unused
 from obligor.execution.progress import step
 from obligor.model.scorer import Model
 from obligor.tables.writing import writer_for
@@ -22,10 +24,13 @@ class Tour:
 
 
 def run_demo(folder: Path, applications: int, budget: str, seed: int) -> Tour:
-    spec = folder / "spec.toml"
-    is_ours = spec.is_file() and spec.read_bytes().startswith(SPEC.splitlines()[0].encode())
-    if folder.exists() and not is_ours and (folder.is_file() or any(folder.iterdir())):
-        raise DataError(f"{folder} already holds other files; choose a new or empty folder with --out")
+    with explaining_write(folder):
+        check_folder_is_writable(folder)
+        spec = folder / "spec.toml"
+        # An edited spec shows that someone has made the folder their own.
+        is_ours = spec.is_file() and spec.read_text(encoding="utf-8", errors="replace") == SPEC.format(ending="csv")
+        if folder.exists() and not is_ours and not is_unused(folder):
+            raise DataError(f"{folder} holds other files or an edited spec; move it, or choose a new folder with --out")
     step("Simulating a lender")
     lender = simulate(applications, seed)
     model = fit(lender.write(folder, ending="csv"), folder / "model", budget=budget, seed=seed)

@@ -10,11 +10,13 @@ from obligor.drafting.columns import date_rows, find_missing, find_scheduled, la
 from obligor.drafting.draft import Asker, Draft, Section, leave_open
 from obligor.drafting.inventory import Found, are_siblings, take_inventory
 from obligor.drafting.links import link_tables, spare_ids, why_loose
+from obligor.errors import DataError
+from obligor.execution.files import replacing
 from obligor.execution.progress import notice, step
 from obligor.spec.addresses import is_url
 from obligor.spec.fields import as_list
 from obligor.tables.frames import fold
-from obligor.tables.writing import replacing
+from obligor.tables.outputs import check_output, paths_of
 
 
 def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -> Draft:
@@ -59,22 +61,29 @@ def _grow(cases: Section, tables: list[Found]) -> tuple[list[Section], list[Foun
     return *link_tables(cases, [t for t in tables if t is not cases.table and t not in others]), others
 
 
-def write_draft(draft: Draft, source: Path, out: Path | None) -> Path:
-    """No spec is lost: by default a free name is taken, and a named file that exists is kept as a copy."""
+def spec_path(source: Path, out: Path | None) -> Path:
+    """Where the spec for `source` goes: `out` once it is checked, or by default a name that is free."""
     if out is None:
         folder = source if source.is_dir() else source.parent
         out = _free((folder if os.access(folder, os.W_OK) else Path()) / "spec.toml")
+    elif out.is_file() and out.resolve().suffix.lower() != ".toml" and out.stat().st_size:
+        raise DataError(f"cannot write {out}: it exists and is not a spec; choose a name that ends in .toml")
+    check_output(out, paths_of(source))
+    return out
+
+
+def write_draft(draft: Draft, out: Path) -> None:
+    """No spec is lost: one that is there already is kept as a copy."""
     text = draft.to_toml(out.absolute().parent)
     with replacing(out) as new:
         new.write_text(text, encoding="utf-8")
         if out.is_file() and out.read_bytes() not in (b"", new.read_bytes()):
-            notice(f"The earlier {out.name} is now {out.rename(_free(out)).name}.")
-    return out
+            notice(f"The earlier {out.name} is now {out.copy(_free(out)).name}.")
 
 
 def _free(path: Path) -> Path:
     number, free = 1, path
-    while free.exists():
+    while free.exists(follow_symlinks=False):
         number += 1
         free = path.with_stem(f"{path.stem}-{number}")
     return free
@@ -87,4 +96,6 @@ def init(
 
     A choice that the data cannot settle is left as a marked line, which `fit` refuses.
     """
-    return write_draft(draft_spec(folder, {"target": target}), Path(folder), None if out is None else Path(out))
+    path = spec_path(Path(folder), None if out is None else Path(out))
+    write_draft(draft_spec(folder, {"target": target}), path)
+    return path

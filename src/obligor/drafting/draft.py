@@ -45,7 +45,7 @@ class Section:
     name: str
     table: Found
     ask: Asker
-    parent: "Section | None" = None
+    parent: Section | None = None
     key: dict[str, str] = field(default_factory=dict)
     about: str = ""
     cutoffs: pl.Series | None = None

@@ -23,7 +23,7 @@ class Lesson:
     cutoff: np.ndarray | None = None
     matures: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray, names: list[str]) -> "Lesson":
+    def take(self, rows: np.ndarray, names: list[str]) -> Lesson:
         return Lesson(self.matrix.select(names, rows), self.y[rows], self.part[rows], self.seed)
 
 

@@ -15,6 +15,7 @@ from typing import IO, Any
 import psutil
 
 from obligor.errors import DataError
+from obligor.execution.files import cache_folder, is_private
 from obligor.execution.workers import fingerprint
 
 _KEPT_DAYS = 7
@@ -23,7 +24,10 @@ _LIBRARIES = {"polars", "numpy", "numba", "lightgbm", "catboost", "xgboost", "xg
 
 
 def default_folder() -> Path:
-    return Path(os.environ.get("OBLIGOR_SCRATCH") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    try:
+        return Path(os.environ.get("OBLIGOR_SCRATCH") or cache_folder())
+    except OSError as error:
+        raise DataError(f"there is no folder for scratch files: {error.strerror}; choose one with --scratch") from None
 
 
 @cache
@@ -41,9 +45,8 @@ class Scratch:
         self._marker = self.root / f"run-{os.getpid()}-{uuid.uuid4().hex}"
         with self.explaining():
             self.root.mkdir(0o700, parents=True, exist_ok=True)
-            facts = self.root.stat()
             # It holds customers' rows, and pickles that this process will load.
-            if hasattr(os, "getuid") and (facts.st_uid != os.getuid() or facts.st_mode & 0o022):
+            if not is_private(self.root.resolve()):
                 raise DataError(f"others can write to {self.root}; choose a folder of your own with --scratch")
             self._marker.touch()  # First, so that of two runs that start together neither trims the other's work.
             self._trim()

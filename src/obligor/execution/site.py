@@ -2,15 +2,13 @@
 
 import os
 import re
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
-import psutil
-
 from obligor.errors import SpecError
 from obligor.execution.disk import DiskWorkers
+from obligor.execution.limits import free_memory
 from obligor.execution.scratch import Scratch, default_folder
 from obligor.execution.spark import SparkWorkers, start_session
 from obligor.execution.workers import Workers
@@ -30,12 +28,11 @@ def parse_memory(memory: str | float) -> int:
     return int(size)
 
 
-def _free_memory() -> int:
-    free = psutil.virtual_memory().available
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):  # In a container, the machine's figure overstates it.
-            free = min(free, int(Path(limit).read_text()))
-    return int(free)
+def _default_limit() -> int:
+    """In coarse steps, so that two runs on one machine plan alike."""
+    safe = _SAFE_SHARE * free_memory()
+    step = GB if safe >= 4 * GB else GB // 4
+    return max(round(safe / step), 1) * step
 
 
 class SiteOptions(TypedDict, total=False):
@@ -59,7 +56,7 @@ class Site:
         keeps_work: bool = True,
     ) -> None:
         self.is_limit_stated = memory is not None
-        self.memory = max(round(_SAFE_SHARE * _free_memory() / GB), 1) * GB if memory is None else parse_memory(memory)
+        self.memory = _default_limit() if memory is None else parse_memory(memory)
         self.spark, self._folder, self._keeps_work = spark, scratch, keeps_work
         self._started: Any = None
 
@@ -75,7 +72,7 @@ class Site:
 
     @cached_property
     def scratch(self) -> Scratch:
-        return Scratch(Path(self._folder or default_folder()))
+        return Scratch(Path(self._folder) if self._folder else default_folder())
 
     @cached_property
     def workers(self) -> Workers:

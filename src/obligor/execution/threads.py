@@ -1,20 +1,16 @@
 """Threads for work that releases the GIL."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from obligor.execution.limits import CORES
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _WORTH_THREADS = 50_000  # Below this many rows, starting threads costs more than it saves.
 _PREFIX = "obligor"
 
 
-def thread_map(function: Callable[[Item], Result], items: Sequence[Item], *, rows: int) -> list[Result]:
+def thread_map[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], *, rows: int) -> list[Result]:
     """Apply `function` to each item, in parallel where each touches enough `rows` to pay for that."""
     if rows < _WORTH_THREADS or len(items) < 2 or threading.current_thread().name.startswith(_PREFIX):
         return [function(item) for item in items]
@@ -28,7 +24,7 @@ def spans(length: int) -> list[tuple[int, int]]:
     return [(length * part // parts, length * (part + 1) // parts) for part in range(parts)]
 
 
-def share_cores(function: Callable[[Item, int], Result], items: Sequence[Item]) -> list[Result]:
+def share_cores[Item, Result](function: Callable[[Item, int], Result], items: Sequence[Item]) -> list[Result]:
     """Run fits side by side, telling each how many threads it has. That beats one at a time on all cores."""
     from threadpoolctl import threadpool_limits
 

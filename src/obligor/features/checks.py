@@ -100,7 +100,7 @@ class Extent:
     keys: int
 
     @classmethod
-    def of(cls, database: Database, name: str) -> "Extent | None":
+    def of(cls, database: Database, name: str) -> Extent | None:
         link = database.spec.tables[name]
         if link.time is None or (newest := database.newest(name)).is_empty():
             return None

@@ -64,7 +64,8 @@ def _months_before(times: np.ndarray, months: int) -> np.ndarray:
     """The same day of that month, or its last. Polars gives the same, but would take a sixth of a request's time."""
     days = (times // DAY).astype("M8[D]")
     month = days.astype("M8[M]")
-    wanted = np.minimum(month - months + (days - month), (month - months + 1).astype("M8[D]") - 1)
+    earlier = month - np.timedelta64(months, "M")
+    wanted = np.minimum(earlier + (days - month), earlier + np.timedelta64(1, "M") - np.timedelta64(1, "D"))
     return np.asarray(times + (wanted - days).astype(np.int64) * DAY)
 
 

@@ -5,20 +5,23 @@ Large arrays are allocated by the caller, because NumPy asks for huge pages and 
 
 import time
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numba
 from numba import types
 from numba.core import event
 
+from obligor.execution.files import cache_folder
 from obligor.execution.progress import notice
 
 INTS = types.Array(types.int64, 1, "C", readonly=True)
 INTS_OUT = types.int64[::1]
 _KERNELS: list[Callable[[], Any]] = []
 
-helper = numba.njit(cache=True, error_model="numpy")
+# A helper is compiled into the kernels that call it, and so needs no cache of its own.
+helper = numba.njit(error_model="numpy")
 
 
 class _CompileWatch(event.Listener):
@@ -46,11 +49,22 @@ compiling = _CompileWatch()
 event.register("numba:run_pass", compiling)
 
 
+def compile_cached(compiler: Callable[..., Any], function: Any) -> Any:
+    """Compile with Numba's cache where some folder can hold it, and otherwise for this process alone."""
+    cached = compiler(cache=True, error_model="numpy")
+    with suppress(OSError, RuntimeError):  # The disk is full, or none of Numba's own places can be written.
+        return cached(function)
+    with suppress(OSError, RuntimeError):
+        numba.config.CACHE_DIR = str(cache_folder() / "obligor-kernels")  # type: ignore[attr-defined]
+        return cached(function)
+    return compiler(error_model="numpy")(function)
+
+
 def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile, or load from the cache, on first use rather than on import."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = cache(lambda: numba.njit(arguments, cache=True, nogil=True, error_model="numpy")(function))
+        compiled = cache(lambda: compile_cached(partial(numba.njit, arguments, nogil=True), function))
         _KERNELS.append(compiled)
         return lambda *values: compiled()(*values)
 

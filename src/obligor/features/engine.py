@@ -8,8 +8,9 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from obligor.execution.limits import CORES
 from obligor.execution.progress import tick
-from obligor.execution.threads import CORES, spans, thread_map
+from obligor.execution.threads import spans, thread_map
 from obligor.features import kernels
 from obligor.features.lanes import WIDTH
 from obligor.features.links import numbered, order_rows
@@ -45,7 +46,7 @@ class Matrix:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[self.row_of[name]]
 
-    def select(self, names: Sequence[str], cases: np.ndarray | None = None) -> "Matrix":
+    def select(self, names: Sequence[str], cases: np.ndarray | None = None) -> Matrix:
         rows = [self.row_of[name] for name in names]
         values = self.values[rows] if cases is None else np.empty((len(rows), len(cases)), np.float32)
         for at, row in enumerate(rows if cases is not None else ()):
@@ -75,11 +76,11 @@ class Engine:
         self.view = View(database)
         self.reader = Reader(self.view)
 
-    def over(self, database: Database) -> "Engine":
+    def over(self, database: Database) -> Engine:
         """The same histories, with other cases or with more tables."""
         return Engine(database)
 
-    def pilot(self, table: str, cases: np.ndarray | None = None) -> "Engine":
+    def pilot(self, table: str, cases: np.ndarray | None = None) -> Engine:
         """An engine whose view holds enough of this table's rows to sample those of these cases, in their order."""
         return self
 

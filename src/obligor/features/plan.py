@@ -21,7 +21,7 @@ class Feature:
     """One value for each row of some table. Two features with the same name are the same feature."""
 
     @property
-    def parts(self) -> tuple["Node", ...]:
+    def parts(self) -> tuple[Node, ...]:
         """The features that this one is made of."""
         return ()
 
@@ -53,7 +53,7 @@ class Feature:
         """The raw columns behind it, the main one first."""
         return tuple(dict.fromkeys(source for part in self.parts for source in part.sources))
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         yield cast("Node", self)
         for part in self.parts:
             yield from part.walk()
@@ -111,7 +111,7 @@ class Probe(Feature):
     type: Literal["probe"] = "probe"
 
     @property
-    def parts(self) -> tuple["Node", ...]:
+    def parts(self) -> tuple[Node, ...]:
         return (self.of,)
 
     def spell(self, within: str | None) -> str:
@@ -153,7 +153,7 @@ class Same(Feature):
     type: Literal["same"] = "same"
 
     @property
-    def parts(self) -> tuple["Node", ...]:
+    def parts(self) -> tuple[Node, ...]:
         return self.own, self.case
 
     def spell(self, within: str | None) -> str:
@@ -168,12 +168,12 @@ class OverHistory(Feature):
     """What aggregates and picks share: a column (or else the rows) of a subset of a history."""
 
     table: str
-    of: "Node | None"
-    subset: tuple["Node", ...] = ()
+    of: Node | None
+    subset: tuple[Node, ...] = ()
     subset_name: str | None = None
 
     @property
-    def parts(self) -> tuple["Node", ...]:
+    def parts(self) -> tuple[Node, ...]:
         return (*([self.of] if self.of else []), *self.subset)
 
     @cached_property
@@ -245,13 +245,13 @@ class Combine(Feature):
     """Several features of one row made into one. `scales` holds each part's frozen centre and spread."""
 
     op: str
-    of: tuple["Node", ...]
+    of: tuple[Node, ...]
     label: str | None = None
     scales: tuple[tuple[float, float], ...] = ()
     type: Literal["combine"] = "combine"
 
     @property
-    def parts(self) -> tuple["Node", ...]:
+    def parts(self) -> tuple[Node, ...]:
         return self.of
 
     @property
@@ -274,11 +274,11 @@ class Formula(Feature):
 
     label: str
     sql: str
-    of: tuple["Node", ...]
+    of: tuple[Node, ...]
     type: Literal["formula"] = "formula"
 
     @property
-    def parts(self) -> tuple["Node", ...]:
+    def parts(self) -> tuple[Node, ...]:
         return self.of
 
     def spell(self, within: str | None) -> str:

@@ -49,7 +49,7 @@ class ColumnsJob:
     sequences: list[np.ndarray]
 
     @classmethod
-    def of(cls, outputs: dict[Node | None, list[tuple[int, Aggregate]]], windows: list[str]) -> "ColumnsJob":
+    def of(cls, outputs: dict[Node | None, list[tuple[int, Aggregate]]], windows: list[str]) -> ColumnsJob:
         moments, sequences = [], []
         for lane, wanted in enumerate(outputs.values()):
             calls = []
@@ -109,7 +109,7 @@ class HistoryJob:
         return list(jobs.values())
 
     @cached_property
-    def inner(self) -> "Program":
+    def inner(self) -> Program:
         """The first stage of its two-stage features."""
         return Program(
             unique(each for _, node in self.outputs for part in node.parts for each in _beneath(part)), self.schema
@@ -124,7 +124,7 @@ class HistoryJob:
         return [row for row, _ in self.outputs]
 
     @cached_property
-    def packed(self) -> "HistoryJob":
+    def packed(self) -> HistoryJob:
         """The same job, writing to a matrix of its own."""
         return HistoryJob(
             self.table, self.per, self.schema, [(row, node) for row, (_, node) in enumerate(self.outputs)]

@@ -31,7 +31,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def take(self, at: np.ndarray) -> "Rows":
+    def take(self, at: np.ndarray) -> Rows:
         known = {name: values[at] for name, values in self.known.items()}
         return Rows(
             self.table, self.positions[at], None if self.case is None else self.case[at], known, self.has_absent
@@ -59,7 +59,7 @@ class Rows:
         rows, column = self._near(column)
         return rows.gather(micros(column), NO_TIME)
 
-    def _near(self, column: pl.Series) -> tuple["Rows", pl.Series]:
+    def _near(self, column: pl.Series) -> tuple[Rows, pl.Series]:
         """NumPy needs a copy of a column with gaps, so a few rows of a long one are cut out first."""
         if len(column) < _SHORT_COLUMN + 4 * len(self) or not column.has_nulls():
             return self, column
@@ -108,14 +108,14 @@ class Slices:
         kernels.first_at_or_after(keys, self.start, self.end, limit, out)
         return out
 
-    def where(self, keep: np.ndarray) -> "Slices":
+    def where(self, keep: np.ndarray) -> Slices:
         if keep.all():
             return self
         before = np.zeros(len(keep) + 1, np.int64)
         np.cumsum(keep, out=before[1:])
         return self._taking(np.flatnonzero(keep), before[self.breaks], before[self.start], before[self.end])
 
-    def expanded(self) -> "Slices":
+    def expanded(self) -> Slices:
         """With each query's own copy of its rows, so that a row's values may depend on the case."""
         lengths = self.end - self.start
         edges = np.concatenate([[0], np.cumsum(lengths)])
@@ -124,17 +124,17 @@ class Slices:
         own.rows.case = np.repeat(self.case, lengths)
         return own
 
-    def reordered(self, at: np.ndarray, edges: np.ndarray, case: np.ndarray) -> "Slices":
+    def reordered(self, at: np.ndarray, edges: np.ndarray, case: np.ndarray) -> Slices:
         """These rows in another order, cut at `edges` into new queries."""
         return replace(self._taking(at, edges, edges[:-1], edges[1:]), case=case)
 
-    def _taking(self, at: np.ndarray, breaks: np.ndarray, start: np.ndarray, end: np.ndarray) -> "Slices":
+    def _taking(self, at: np.ndarray, breaks: np.ndarray, start: np.ndarray, end: np.ndarray) -> Slices:
         time = self.time[at]
         return Slices(
             self.rows.take(at), time, time if self.tick is self.time else self.tick[at], breaks, start, end, self.case
         )
 
-    def in_chunks(self, function: Callable[[slice, "Slices"], None]) -> None:
+    def in_chunks(self, function: Callable[[slice, Slices], None]) -> None:
         """Call a function, on all cores, for runs of queries that are small enough to expand."""
         pairs = np.cumsum(self.end - self.start)
         total = int(pairs[-1]) if len(pairs) else 0
@@ -144,4 +144,4 @@ class Slices:
         def call(part: slice) -> None:
             function(part, replace(self, start=self.start[part], end=self.end[part], case=self.case[part]))
 
-        thread_map(call, list(map(slice, edges, edges[1:])), rows=total)
+        thread_map(call, list(map(slice, edges, edges[1:], strict=False)), rows=total)

@@ -8,13 +8,13 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numba
 import numpy as np
 
-from obligor.features.compiling import helper, load_kernels
+from obligor.features.compiling import compile_cached, helper, load_kernels
 from obligor.features.kernels import MOMENTS, SEQUENCE_SIGNATURE
 from obligor.spec import DAY
 
@@ -42,7 +42,7 @@ class Statistic:
 
     @cached_property
     def _compiled(self) -> Any:
-        return numba.cfunc(SEQUENCE_SIGNATURE, cache=True, error_model="numpy")(self.function)
+        return compile_cached(partial(numba.cfunc, SEQUENCE_SIGNATURE), self.function)
 
     @property
     def address(self) -> int:

@@ -10,7 +10,7 @@ import catboost
 import numpy as np
 
 from obligor.execution.folders import Attachment
-from obligor.execution.threads import CORES
+from obligor.execution.limits import CORES
 from obligor.learners.paths import Paths
 from obligor.learners.protocol import Data, Task
 
@@ -55,9 +55,8 @@ class CatBooster:
         return cls(catboost.CatBoost().load_model(blob=saved.content))
 
     def save(self) -> Attachment:
-        with tempfile.TemporaryDirectory() as folder:
-            self.booster.save_model(path := str(Path(folder, "model")))
-            return Attachment(".cbm", Path(path).read_bytes())
+        # These are the bytes that `save_model` writes, without a temporary file that a full disk would spoil.
+        return Attachment(".cbm", bytes(self.booster.__getstate__()["__model"]))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         threads = CORES if len(x) > 200 else 1

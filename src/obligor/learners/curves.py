@@ -19,11 +19,11 @@ class Curves:
     missing: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray, *, shares_scale: bool) -> "Curves":
+    def of(cls, x: np.ndarray, *, shares_scale: bool) -> Curves:
         return cls.scaling(x) if shares_scale else cls.normalising(x)
 
     @classmethod
-    def normalising(cls, x: np.ndarray) -> "Curves":
+    def normalising(cls, x: np.ndarray) -> Curves:
         """Curves that make each column roughly standard normal, by its ranks, with missing values at the centre."""
         sample = np.sort(x[:: 1 + len(x) // 5000].T.astype(float), axis=1)
         knots, heights = np.zeros((2, x.shape[1], _KNOTS))
@@ -40,7 +40,7 @@ class Curves:
         return cls(knots, heights, np.zeros(x.shape[1]))
 
     @classmethod
-    def scaling(cls, x: np.ndarray) -> "Curves":
+    def scaling(cls, x: np.ndarray) -> Curves:
         """Straight lines that centre each column and divide all by one spread, so that weak columns stay small."""
         sample = np.nan_to_num(x[:: 1 + len(x) // 5000].astype(float))
         heights = np.tile(np.sinh(np.linspace(-3.5, 3.5, _KNOTS)), (x.shape[1], 1))  # Closest where most values are.

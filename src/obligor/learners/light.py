@@ -7,7 +7,7 @@ import lightgbm
 import numpy as np
 
 from obligor.execution.folders import Attachment
-from obligor.execution.threads import CORES
+from obligor.execution.limits import CORES
 from obligor.learners.paths import Paths
 from obligor.learners.protocol import Data, Task
 from obligor.validation.metrics import logit

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from obligor.execution.folders import Attachment
-from obligor.execution.threads import CORES
+from obligor.execution.limits import CORES
 from obligor.learners import Learner
 from obligor.learners.light import LightBooster
 from obligor.learners.protocol import Data, Fitted, Task
@@ -23,7 +23,7 @@ class ShapView:
     boosters: list[LightBooster]
 
     @classmethod
-    def cross_fit(cls, task: Task) -> tuple["ShapView", np.ndarray]:
+    def cross_fit(cls, task: Task) -> tuple[ShapView, np.ndarray]:
         """The view, and each training case's values from the booster that left it out.
 
         It never reads `task.valid`, not even to stop early.
@@ -46,7 +46,7 @@ class ShapView:
         return cls(boosters), seen
 
     @classmethod
-    def load(cls, saved: list[Attachment]) -> "ShapView":
+    def load(cls, saved: list[Attachment]) -> ShapView:
         return cls(list(map(LightBooster.load, saved)))
 
     def save(self) -> list[Attachment]:

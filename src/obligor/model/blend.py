@@ -123,7 +123,7 @@ class Blend(BaseModel):
         encoder = next(encoder for bag in self.bags for encoder in bag.encoders if name in encoder.outputs)
         return encoder.outputs[name].replace("{}", nodes[encoder.inputs[0]].description, 1)
 
-    def rescaled(self, slope: float, intercept: float) -> "Blend":
+    def rescaled(self, slope: float, intercept: float) -> Blend:
         def scaled(bag: Bag) -> Bag:
             return Bag(
                 encoders=bag.encoders, members=[m.model_copy(update={"weight": m.weight * slope}) for m in bag.members]
@@ -139,7 +139,7 @@ class Blend(BaseModel):
     def needs_peers(self) -> bool:
         return any(isinstance(e, WithinGroup) and e.from_peers for bag in self.bags for e in bag.encoders)
 
-    def among_peers(self, peers: Matrix) -> "Blend":
+    def among_peers(self, peers: Matrix) -> Blend:
         def refitted(bag: Bag) -> Bag:
             encoders = [e.among(peers) if isinstance(e, WithinGroup) and e.from_peers else e for e in bag.encoders]
             return Bag(encoders=encoders, members=bag.members)

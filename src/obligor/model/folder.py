@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,22 +12,25 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from obligor.errors import ModelError
-from obligor.execution.folders import replacing_folder
+from obligor.execution.files import check_file_is_replaceable, check_folder_is_writable, explaining_write
+from obligor.execution.folders import (
+    DOCUMENTS,
+    MANIFEST,
+    WORDING,
+    holds_model,
+    is_model_file,
+    is_unused,
+    locked,
+    replace_model,
+)
 from obligor.model.blend import Blend
 from obligor.model.plan import FeaturePlan
-from obligor.model.reasons import (
-    WORDING,
-    Baseline,
-    Wording,
-    read_wording,
-    write_wording,
-)
+from obligor.model.reasons import Baseline, Wording, read_wording, write_wording
 from obligor.model.reference import Reference
 from obligor.model.scorecard import Scorecard
+from obligor.tables.outputs import check_is_no_input
 
-FORMAT = 2
-MANIFEST = "manifest.json"
-DOCUMENTS = ("report.html", "report.xlsx")
+FORMAT = 3
 
 
 class Manifest(BaseModel):
@@ -56,6 +59,8 @@ class Contents:
     wording: dict[str, Wording] = field(default_factory=dict)
     checksum: str | None = None
     """As it was saved. Keys that later releases add would change one that is worked out again."""
+    files: list[Path] = field(default_factory=list)
+    """Those that it was read from."""
 
 
 def fingerprint(manifest: Manifest) -> str:
@@ -64,12 +69,10 @@ def fingerprint(manifest: Manifest) -> str:
 
 
 def write_folder(contents: Contents, folder: Path) -> None:
-    with replacing_folder(folder) as draft:
-        body = contents.manifest.model_dump(mode="json", context={"folder": draft})
-        (draft / MANIFEST).write_text(json.dumps(body | {"checksum": _checksum(body)}, indent=1), encoding="utf-8")
-        for name, content in (contents.documents | {WORDING: write_wording(contents.wording)}).items():
-            (draft / name).write_bytes(content)
-        _carry_over(folder, draft)
+    files = contents.documents | {WORDING: write_wording(contents.wording)}
+    body = contents.manifest.model_dump(mode="json", context={"files": files})  # This adds the attachments.
+    files[MANIFEST] = json.dumps(body | {"checksum": _checksum(body)}, indent=1).encode()
+    replace_model(folder, files)
 
 
 def wording_in(folder: Path) -> dict[str, Wording]:
@@ -90,36 +93,31 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return body
 
 
-def check_destination(path: str | os.PathLike[str]) -> Path:
-    """Refuse to put a model where it would wipe something else."""
-    folder = Path(path).resolve()
-    if blocker := next((each for each in [folder, *folder.parents] if each.exists() and not each.is_dir()), None):
-        raise ModelError(f"{blocker} is a file; choose a new or empty folder for the model")
-    if folder.is_dir() and any(folder.iterdir()):
-        try:
-            _read_manifest(folder)
-        except ModelError:
-            raise ModelError(f"{folder} holds files and is not a model; choose a new or empty folder") from None
-        wording_in(folder)  # A broken file of edits must be reported before the fit, not lost after it.
+def check_destination(path: str | os.PathLike[str], inputs: Iterable[str] = ()) -> Path:
+    """Refuse to put a model where it would destroy something else, or cannot be written."""
+    with explaining_write(Path(path), ModelError):
+        folder = Path(path).resolve()
+        if blocker := next((each for each in [folder, *folder.parents] if each.exists() and not each.is_dir()), None):
+            raise ModelError(f"{blocker} is a file; choose a new or empty folder for the model")
+        check_folder_is_writable(folder)
+        with locked(folder, to_write=False):
+            if folder.is_dir() and not holds_model(folder) and not is_unused(folder):
+                raise ModelError(f"{folder} holds files and is not a model; choose a new or empty folder")
+            for name in (MANIFEST, WORDING, *DOCUMENTS):
+                check_is_no_input(folder / name, inputs)
+                check_file_is_replaceable(folder / name)
+            wording_in(folder)  # A broken file of edits must be reported before the fit, not lost after it.
     return folder
-
-
-def _carry_over(old: Path, new: Path) -> None:
-    """Keep what the user has put in the folder of the model that is being replaced."""
-    if (old / MANIFEST).is_file():
-        listed = (old / MANIFEST).read_text(encoding="utf-8")
-        for entry in old.iterdir():
-            is_ours = entry.name in DOCUMENTS or (len(entry.name) > 32 and f'"{entry.name}"' in listed)
-            if not is_ours and not (new / entry.name).exists():
-                (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, new / entry.name)
 
 
 def _migrated(body: dict[str, Any]) -> dict[str, Any]:
     """A manifest of any released format, as the current one. Keys that were only added take their defaults."""
+    plan = body["plan"]
+    if body["format"] < 3:
+        for name, block in {"cases": plan["spec"]["cases"], **plan["spec"]["tables"]}.items():
+            if block.pop("stack_missing", body["format"] == 1):
+                plan["types"]["tables"][name]["keeps_missing_blocks"] = True
     if body["format"] == 1:
-        spec = body["plan"]["spec"]
-        for block in [spec["cases"], *spec["tables"].values()]:
-            block["stack_missing"] = True
         for encoder in (encoder for bag in body["blend"]["bags"] for encoder in bag["encoders"] if encoder.get("band")):
             encoder |= {name: _one_zero(groups) for name, groups in encoder.items() if isinstance(groups, dict)}
     return body | {"format": FORMAT}
@@ -131,7 +129,22 @@ def _one_zero(groups: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_folder(folder: Path) -> Contents:
-    body = _read_manifest(folder)
+    """The old model or the new one, also while the folder is being replaced."""
+    while True:
+        with locked(folder, to_write=False):
+            body = _read_manifest(folder)
+            checksum = body.get("checksum")
+            try:
+                return _contents(folder, body)
+            except (ModelError, OSError) as error:
+                # A lock does not hold back a tool that swaps whole folders, and some file systems have none.
+                if _read_manifest(folder).get("checksum") == checksum:
+                    raise (
+                        error if isinstance(error, ModelError) else ModelError(f"cannot read {folder}: {error}")
+                    ) from None
+
+
+def _contents(folder: Path, body: dict[str, Any]) -> Contents:
     if body.get("format") not in range(1, FORMAT + 1):
         raise ModelError(
             f"{folder} has format {body.get('format')!r}, and this Obligor reads 1 to {FORMAT}; upgrade Obligor"
@@ -146,4 +159,5 @@ def read_folder(folder: Path) -> Contents:
             f"{folder / MANIFEST} cannot be read at {'.'.join(map(str, first['loc']))}: {first['msg']}"
         ) from None
     documents = {name: (folder / name).read_bytes() for name in DOCUMENTS if (folder / name).is_file()}
-    return Contents(manifest, documents, wording_in(folder), checksum)
+    files = [file for file in folder.absolute().iterdir() if is_model_file(file.name)]
+    return Contents(manifest, documents, wording_in(folder), checksum, files)

@@ -37,7 +37,7 @@ class FeaturePlan(BaseModel):
     """The tables that were made at fit."""
 
     @classmethod
-    def of(cls, engine: Engine, features: list[Node], made: Mapping[str, pl.DataFrame]) -> "FeaturePlan":
+    def of(cls, engine: Engine, features: list[Node], made: Mapping[str, pl.DataFrame]) -> FeaturePlan:
         spec, types = engine.database.spec, engine.database.schema
         needed = needed_columns(features, spec, types)
         kept = {name: _as_parquet(frame) for name, frame in made.items() if name in needed}
@@ -51,10 +51,10 @@ class FeaturePlan(BaseModel):
     def needed(self) -> dict[str, set[str]]:
         return needed_columns(self.features, self.spec, self.types)
 
-    def without_frames(self) -> "FeaturePlan":
+    def without_frames(self) -> FeaturePlan:
         return FeaturePlan(spec=self.spec.without_frames(), types=self.types, features=self.features)
 
-    def with_column(self, name: str, column: Column) -> "FeaturePlan":
+    def with_column(self, name: str, column: Column) -> FeaturePlan:
         """The same plan, able to read a column of the cases that the training data did not have."""
         types = self.types.model_copy(deep=True)
         types.tables[CASES].columns.setdefault(name, column)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from obligor.encoders.groups import WithinGroup
 from obligor.errors import ModelError
+from obligor.execution.folders import WORDING
 from obligor.features.engine import Matrix
 from obligor.features.plan import ROWS, Combine, Formula, Node, OverHistory, Probe
 from obligor.model.blend import Blend
@@ -20,7 +21,6 @@ from obligor.spec import CASES
 from obligor.spec.fields import Strict
 
 MOST_REASONS = 4
-WORDING = "reasons.toml"
 _HEADER = """\
 # The code and wording of each reason. Edit them freely: no score depends on this file.
 # Fields that are given the same code become one reason, with the first one's text.
@@ -41,7 +41,7 @@ class Baseline(BaseModel):
     """The most by which a sampled case's contributions missed its log-odds."""
 
     @classmethod
-    def of(cls, blend: Blend, sample: Matrix) -> "Baseline":
+    def of(cls, blend: Blend, sample: Matrix) -> Baseline:
         parts, log_odds = blend.contributions(sample), blend.log_odds(sample)
         residual = log_odds - sum(parts.values())
         averages = {name: float(part.mean()) for name, part in parts.items()}

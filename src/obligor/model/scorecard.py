@@ -24,7 +24,7 @@ class Scorecard(BaseModel):
     scale: Points
 
     @classmethod
-    def of(cls, blend: Blend, scale: Points, sample: Matrix) -> "Scorecard":
+    def of(cls, blend: Blend, scale: Points, sample: Matrix) -> Scorecard:
         """From a blend whose one member is a scorecard. The intercept is shared out over the characteristics."""
         (bag,) = blend.bags
         (member,) = bag.members

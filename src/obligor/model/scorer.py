@@ -25,6 +25,7 @@ from obligor.model.reasons import (
 )
 from obligor.spec import CASES
 from obligor.tables.layout import Layout
+from obligor.tables.outputs import paths_of
 from obligor.tables.swapping import swapped_sources
 from obligor.validation.calibration import grade_of
 from obligor.validation.metrics import sigmoid
@@ -35,7 +36,7 @@ class Model:
 
     def __init__(self, contents: Contents) -> None:
         self.manifest, self.documents = contents.manifest, contents.documents
-        self._checksum = contents.checksum
+        self._checksum, self._files = contents.checksum, contents.files
         self.plan, self.blend = self.manifest.plan, self.manifest.blend
         nodes = {node.name: node for node in self.plan.features}
         self.explainer = Explainer(self.blend, nodes, self.manifest.baseline, contents.wording)
@@ -47,6 +48,11 @@ class Model:
         """The checksum in its manifest, which covers all that a score depends on."""
         self._checksum = self._checksum or fingerprint(self.manifest)
         return self._checksum
+
+    @property
+    def paths(self) -> list[str]:
+        """Its own files and its spec's sources, which no output may replace."""
+        return paths_of(self._files, self.plan.spec)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -103,12 +109,14 @@ class Model:
             parts, carried = engine.in_batches(self.plan.program, task), None
             for part in parts if top is None else [pl.concat(parts)]:
                 if carried is None:
-                    carried = layout.carried([*ids.columns, *part.columns], self.plan.spec, {**tables, CASES: cases})
+                    carried = layout.carried(
+                        [*ids.columns, *part.columns], self.plan.spec, self.plan.types, {**tables, CASES: cases}
+                    )
                 scores = pl.DataFrame([*ids.slice(done, part.height), *part, *carried.slice(done, part.height)])
                 done += part.height
                 yield layout.arranged(scores if top is None else _top(scores, top, top_per or scores.columns[0]))
 
-    def _portable(self) -> "Model":
+    def _portable(self) -> Model:
         """Without the reports and frames that a worker has no use for."""
         plan = self.plan.without_frames()
         return Model(Contents(self.manifest.model_copy(update={"plan": plan}), wording=self.explainer.edited))
@@ -166,7 +174,7 @@ class Model:
 
         It may replace a model or an empty folder, and nothing else.
         """
-        folder = check_destination(path)
+        folder = check_destination(path, paths_of(self.plan.spec))
         # Wording that was edited for the model being replaced lives on.
         explainer = replace(self.explainer, edited=self.explainer.edited or wording_in(folder))
         write_folder(Contents(self.manifest, self.documents, explainer.wording), folder)

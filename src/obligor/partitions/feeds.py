@@ -21,6 +21,7 @@ from obligor.spec.reading import Reading
 from obligor.tables.delimited import OPENERS
 from obligor.tables.frames import Raw
 from obligor.tables.reshape import before_reshaping, readings_of, reshaped
+from obligor.tables.schema import Schema
 from obligor.tables.sources import Piece, pieces_of, shape_of
 
 # The engine's working memory for a history, measured: its columns and their copies, and its index.
@@ -97,6 +98,7 @@ class Feed:
     wanted: Collection[str] | None
     as_text: Collection[str]
     size: int
+    schema: Schema | None = None
 
     def portions(self, sources: Mapping[str, Any]) -> tuple[Any, str]:
         """A list, or an RDD where a source is a Spark frame; and an identity that changes whenever the rows
@@ -124,7 +126,7 @@ class Feed:
         wanted = None if self.wanted is None else before_reshaping(block, self.wanted)
         with naming(self.name):
             for raw in portion.piece.read(wanted, before_reshaping(block, self.as_text, whole=False), self.size):
-                yield Chunk(reshaped(self.name, block, portion.part, raw), portion, row)
+                yield Chunk(reshaped(self.name, block, portion.part, raw, self.schema), portion, row)
                 row += raw.frame.height
 
 

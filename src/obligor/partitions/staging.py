@@ -108,7 +108,14 @@ class Stager:
     @property
     def feed(self) -> Feed:
         wanted = source_columns(self.empty.spec, self.empty.schema, self.name, self.needed)[0]
-        return Feed(self.empty.spec, self.name, wanted, not_numbers(self.empty.schema, self.name, wanted), self.size)
+        return Feed(
+            self.empty.spec,
+            self.name,
+            wanted,
+            not_numbers(self.empty.schema, self.name, wanted),
+            self.size,
+            self.empty.schema,
+        )
 
     @property
     def identity(self) -> str:

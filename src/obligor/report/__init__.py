@@ -1,18 +1,20 @@
 """Results in, pages out. Nothing is computed here."""
 
-import io
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from obligor.errors import DataError
+from obligor.execution.files import replacing
 from obligor.execution.notebook import framed
 from obligor.report.page import render
-from obligor.tables.writing import replacing, write_workbook
+from obligor.tables.outputs import check_output
+from obligor.tables.writing import workbook_of
 
 
 @dataclass(repr=False)
@@ -21,6 +23,8 @@ class Report:
     summary: dict[str, Any]
     tables: dict[str, pl.DataFrame]
     template: str = "report.html"
+    inputs: list[str] = field(default_factory=list)
+    """The paths that it was made from, which `save` will not replace."""
 
     def to_html(self) -> str:
         return render(
@@ -46,10 +50,7 @@ class Report:
             "Figures": pl.DataFrame(figures, {"figure": pl.String, "value": pl.Float64}, orient="row"),
             "Waterfall": pl.DataFrame(list(self.summary["waterfall"].items()), ["step", "cases"], orient="row"),
         }
-        write_workbook(
-            sheets | {name: table for name, table in self.tables.items() if table.height}, buffer := io.BytesIO()
-        )
-        return buffer.getvalue()
+        return workbook_of(sheets | {name: table for name, table in self.tables.items() if table.height})
 
     def to_json(self) -> str:
         return json.dumps(
@@ -60,15 +61,23 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page, the workbook or the JSON, by the file's ending."""
-        forms = {
-            ".html": lambda: self.to_html().encode(),
-            ".xlsx": self.to_excel,
-            ".json": lambda: self.to_json().encode(),
-        }
-        if (form := forms.get(Path(path).suffix.lower())) is None:
-            raise DataError(f"cannot write {path}: a report's name must end in {', '.join(forms)}")
+        check_report_path(Path(path), self.inputs)
+        content = _FORMS[Path(path).suffix.lower()](self)
         with replacing(Path(path)) as draft:
-            draft.write_bytes(form())
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+_FORMS: dict[str, Callable[[Report], str | bytes]] = {
+    ".html": Report.to_html,
+    ".xlsx": Report.to_excel,
+    ".json": Report.to_json,
+}
+
+
+def check_report_path(path: Path, inputs: Iterable[str]) -> None:
+    if path.suffix.lower() not in _FORMS:
+        raise DataError(f"cannot write {path}: a report's name must end in {', '.join(_FORMS)}")
+    check_output(path, inputs)
 
 
 def _flat(summary: dict[str, Any], key: str) -> list[tuple[str, float | None]]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from obligor.execution.budget import Deadline
+from obligor.execution.limits import CORES
 from obligor.execution.progress import step
-from obligor.execution.threads import CORES, share_cores
+from obligor.execution.threads import share_cores
 from obligor.learners import LEARNERS
 from obligor.model.blend import Bag, Blend
 from obligor.search.blending import Weights

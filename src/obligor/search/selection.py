@@ -38,7 +38,7 @@ class Screen:
     def y(self) -> np.ndarray:
         return self.outcomes.y
 
-    def without(self, dropped: dict[str, str]) -> "Screen":
+    def without(self, dropped: dict[str, str]) -> Screen:
         if not dropped:
             return self
         rows = [row for row, name in enumerate(self.names) if name not in dropped]

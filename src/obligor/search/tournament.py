@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from obligor.execution.budget import Budget, Deadline
+from obligor.execution.limits import CORES
 from obligor.execution.progress import notice, step
-from obligor.execution.threads import CORES, share_cores
+from obligor.execution.threads import share_cores
 from obligor.learners import LEARNERS
 from obligor.search.blending import MOST_MEMBERS, Weights, blend
 from obligor.search.distillation import STUDENT, distil, distilling_seconds

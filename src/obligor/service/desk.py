@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -24,6 +25,7 @@ from obligor.tables.database import Database, source_columns
 from obligor.tables.dates import in_zone
 from obligor.tables.frames import Raw, fold
 from obligor.tables.loading import read_tables
+from obligor.tables.outputs import check_is_unclaimed, paths_of
 from obligor.tables.reshape import before_reshaping, required_columns
 from obligor.tables.typing import Typist
 
@@ -53,6 +55,7 @@ class Desk:
         self._log = None
         try:
             if settings.log:
+                check_is_unclaimed(Path(settings.log), paths_of(self.model.paths, sources, settings.peers))
                 self._log = os.open(settings.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         except OSError as error:
             raise DataError(f"cannot write the log {settings.log}: {error.strerror}") from None

@@ -85,8 +85,6 @@ class Block(Reading):
     """Further sources by name. The new column `source` tells the rows apart."""
     stack: dict[str, dict[str, str]] = {}
     """Blocks of paired columns to stack, as `block = { shared_name = "column" }`. The new column `block` names each."""
-    stack_missing: bool = False
-    """Also make a row of a block that holds nothing but `missing` values or words such as `NA`."""
 
 
 class Declared(Strict):

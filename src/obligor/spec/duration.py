@@ -16,7 +16,7 @@ class Duration:
 
     @staticmethod
     @cache
-    def parse(text: str) -> "Duration":
+    def parse(text: str) -> Duration:
         match = re.fullmatch(r"(\d{1,6}) ?(h|d|w|mo|y)", text.strip().lower())
         if not match or int(match[1]) * UNIT_DAYS[match[2]] > 200 * 365.25:
             raise ValueError(f"{text!r} is not a length of time up to 200 years; write one like 30d, 2w, 6mo or 1y")

@@ -40,7 +40,7 @@ class Spec(Strict):
         """The names under which rows can be given at scoring: the tables, and their appended sources."""
         return [*self.tables, *(part for block in self.blocks.values() for part in block.append)]
 
-    def without_frames(self) -> "Spec":
+    def without_frames(self) -> Spec:
         """As a model saves it, and light enough to send with every task."""
         return Spec.model_validate(self.model_dump())
 

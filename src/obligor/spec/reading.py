@@ -31,7 +31,7 @@ class Reading(Strict):
         """Equal for two blocks that read the same rows."""
         return self.source if isinstance(self.source, str) else id(self.source), self.sheet, self.table, self.query
 
-    def at(self, source: Any) -> "Reading":
+    def at(self, source: Any) -> Reading:
         """The same sheet, table or query in another source, which may be spelled another way."""
         if source is self.source:
             return self

@@ -51,7 +51,7 @@ class Database:
             return self.tables[time.table].newest(time.column)
         return table.newest(time if isinstance(time, str) else MADE_TIME)
 
-    def with_cases(self, rows: np.ndarray) -> "Database":
+    def with_cases(self, rows: np.ndarray) -> Database:
         """The same tables with only these cases."""
         return Database(
             self.spec, self.schema, self.tables | {CASES: self.cases.take(rows)}, self.ids[rows], self.notes

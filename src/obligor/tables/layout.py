@@ -9,6 +9,7 @@ from obligor.errors import DataError, did_you_mean
 from obligor.spec import CASES, Spec
 from obligor.tables.frames import respell
 from obligor.tables.reshape import Reader
+from obligor.tables.schema import Schema
 
 
 class Layout:
@@ -20,12 +21,12 @@ class Layout:
         if len(self.columns) < len(pairs) or "" in self.columns:
             raise DataError(f"the columns {list(entries)} need different names; write each as NAME or NEW=OLD")
 
-    def carried(self, scored: Sequence[str], spec: Spec, sources: Mapping[str, Any]) -> pl.DataFrame:
+    def carried(self, scored: Sequence[str], spec: Spec, schema: Schema, sources: Mapping[str, Any]) -> pl.DataFrame:
         """The columns that are asked for and that only the cases' source has, as it spells them."""
         wanted = set(self.columns.values()).difference(scored)
         if not wanted or sources[CASES] is None:
             return pl.DataFrame()
-        cases = respell(Reader(sources).read(CASES, spec.cases, wanted=wanted, as_text=wanted).frame, wanted)
+        cases = respell(Reader(sources, schema).read(CASES, spec.cases, wanted=wanted, as_text=wanted).frame, wanted)
         return pl.DataFrame([column for column in cases if column.name in wanted])
 
     def arranged(self, scores: pl.DataFrame) -> pl.DataFrame:

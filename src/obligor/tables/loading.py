@@ -64,7 +64,7 @@ def read_tables(
     spec: Spec, schema: Schema, needed: Mapping[str, Collection[str]], sources: Mapping[str, Any]
 ) -> Database:
     """Read only the `needed` columns of each table, in their frozen types."""
-    reader, typed, raws = Reader(sources), {}, {}
+    reader, typed, raws = Reader(sources, schema), {}, {}
     for name, columns in needed.items():
         block, wanted = spec.blocks[name], source_columns(spec, schema, name, columns)[0]
         raw = reader.read(name, block, wanted=wanted, as_text=not_numbers(schema, name, wanted))

@@ -10,6 +10,7 @@ from obligor.spec import Block
 from obligor.spec.loading import place
 from obligor.spec.reading import Reading
 from obligor.tables.frames import Raw, concat, respell
+from obligor.tables.schema import Schema
 from obligor.tables.sources import read_source
 from obligor.tables.text import BLANKS, labels
 from obligor.tables.typing import Typist
@@ -20,15 +21,15 @@ SOURCE, BLOCK = "source", "block"
 class Reader:
     """Reads blocks. A file that serves as several tables is read once."""
 
-    def __init__(self, replacements: Mapping[str, Any]) -> None:
-        self._replacements = replacements
+    def __init__(self, replacements: Mapping[str, Any], schema: Schema | None = None) -> None:
+        self._replacements, self._schema = replacements, schema
         self._read: dict[tuple[Any, ...], Raw] = {}
 
     def read(self, name: str, block: Block, *, wanted: Collection[str] | None, as_text: Collection[str]) -> Raw:
         wanted = None if wanted is None else before_reshaping(block, wanted)
         as_text = before_reshaping(block, as_text, whole=False)
         raws = [
-            reshaped(name, block, part, self._source(part, reading, wanted, as_text))
+            reshaped(name, block, part, self._source(part, reading, wanted, as_text), self._schema)
             for part, reading in readings_of(name, block, self._replacements).items()
         ]
         return Raw(concat([raw.frame for raw in raws]), raws[0].separator)
@@ -68,7 +69,7 @@ def required_columns(block: Block, columns: Collection[str]) -> list[str]:
     return list(dict.fromkeys([*(column for column in columns if column not in made), *paired]))
 
 
-def reshaped(name: str, block: Block, part: str, raw: Raw) -> Raw:
+def reshaped(name: str, block: Block, part: str, raw: Raw, schema: Schema | None) -> Raw:
     """Rows of one of a block's sources, in the block's own columns."""
     frame = raw.frame
     if odd := [column for column in frame.columns if column == "*" or (column[:1], column[-1:]) == ("^", "$")]:
@@ -80,7 +81,9 @@ def reshaped(name: str, block: Block, part: str, raw: Raw) -> Raw:
         frame = frame.with_columns(**{column: None for column in paired if column not in frame.columns})
     if block.append:
         frame = frame.with_columns(pl.lit(part).alias(SOURCE))
-    return Raw(_stack(frame, name, block) if block.stack else frame, raw.separator)
+    if block.stack:
+        frame = _stack(frame, name, block, keeps_missing=bool(schema and schema.tables[name].keeps_missing_blocks))
+    return Raw(frame, raw.separator)
 
 
 def _having(frame: pl.DataFrame, names: Collection[str], where: str) -> pl.DataFrame:
@@ -90,8 +93,8 @@ def _having(frame: pl.DataFrame, names: Collection[str], where: str) -> pl.DataF
     return frame
 
 
-def _is_filled(column: pl.Series, shared: str, typist: Typist) -> pl.Series:
-    if typist.block.stack_missing:
+def _is_filled(column: pl.Series, shared: str, typist: Typist, keeps_missing: bool) -> pl.Series:
+    if keeps_missing:
         return ~column.cast(pl.String).is_in(["", "NaN"]).fill_null(True)
     if column.dtype.is_numeric():
         numbers = column.cast(pl.Float64).fill_nan(None)
@@ -99,7 +102,7 @@ def _is_filled(column: pl.Series, shared: str, typist: Typist) -> pl.Series:
     return labels(column.cast(pl.String), [*BLANKS, *typist.missing(shared)]).is_not_null()
 
 
-def _stack(frame: pl.DataFrame, name: str, block: Block) -> pl.DataFrame:
+def _stack(frame: pl.DataFrame, name: str, block: Block, *, keeps_missing: bool) -> pl.DataFrame:
     """One row for each block that a source row fills with more than `missing` values.
 
     Unpaired columns are repeated.
@@ -108,7 +111,9 @@ def _stack(frame: pl.DataFrame, name: str, block: Block) -> pl.DataFrame:
     frame = _having(frame, paired, f"{place(name)} stack")
     parts, typist = [], Typist(name, block, Raw(frame))
     for label, pairs in block.stack.items():
-        filled = pl.any_horizontal(_is_filled(frame[column], shared, typist) for shared, column in pairs.items())
+        filled = pl.any_horizontal(
+            _is_filled(frame[column], shared, typist, keeps_missing) for shared, column in pairs.items()
+        )
         own = {shared: pl.col(column) for shared, column in pairs.items()}
         parts.append(frame.filter(filled).select(pl.exclude(paired), **own).with_columns(pl.lit(label).alias(BLOCK)))
     return concat(parts)

@@ -50,6 +50,8 @@ class TableSchema(BaseModel):
     is_lookup: bool = False
     keeps_zeros: bool = False
     """Whether leading zeros tell this table's link keys apart."""
+    keeps_missing_blocks: bool = False
+    """Set only by migration: the model learned from stacked rows that held nothing but `missing` values."""
 
 
 class Schema(BaseModel):

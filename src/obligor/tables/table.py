@@ -104,7 +104,7 @@ class Table:
             self._coded[name] = codes_in(text, levels), levels
         return self._coded[name]
 
-    def take(self, rows: np.ndarray, names: Container[str] | None = None) -> "Table":
+    def take(self, rows: np.ndarray, names: Container[str] | None = None) -> Table:
         columns, uncleaned = (
             {name: column[rows] for name, column in each.items() if names is None or name in names}
             for each in (self.columns, self.uncleaned)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
-from typing import TypeVar
 
 import polars as pl
 
@@ -25,7 +24,6 @@ from obligor.tables.numbers import (
 from obligor.tables.schema import Column
 from obligor.tables.text import FALSE, FEW, TRUE, any_holds, as_text, label, labels, refuse_unread, without_blanks
 
-Setting = TypeVar("Setting")
 _SAMPLE = 2000
 _NEARLY_ALL = 0.9  # A column this numeric holds numbers, and its odd cells are mistakes to report.
 
@@ -41,7 +39,7 @@ def matches(name: str, patterns: Collection[str]) -> bool:
     return any(_fits(name, pattern) for pattern in patterns)
 
 
-def setting_for(name: str, settings: Mapping[str, Setting]) -> Setting | None:
+def setting_for[Setting](name: str, settings: Mapping[str, Setting]) -> Setting | None:
     if not settings:
         return None
     return settings.get(name, next((value for pattern, value in settings.items() if matches(name, [pattern])), None))

@@ -1,19 +1,19 @@
 """Write results in the format that a file's ending names."""
 
-import os
+import io
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from obligor.errors import DataError, did_you_mean
+from obligor.execution.files import DRAFT_PREFIX, replacing
 from obligor.tables.delimited import OPENERS
+from obligor.tables.outputs import check_output
 
 _EXCEL_ROWS = 1_048_575
 
@@ -41,23 +41,33 @@ def _write_columnar(frames: Frames, path: Path, is_parquet: bool) -> None:
     """Polars cannot add to these files, so several frames wait on disk until it can stream them all."""
     first, second = next(frames), next(frames, None)
     if second is None:
-        (first.write_parquet if is_parquet else first.write_ipc)(path)
+        _write(first.write_parquet if is_parquet else first.write_ipc, path)
         return
-    with tempfile.TemporaryDirectory(prefix=f"{path.name}.", dir=path.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=path.parent) as folder:
         parts = []
         for at, frame in enumerate(chain([first, second], frames)):
-            frame.write_ipc(part := Path(folder, str(at)), compression="lz4")
+            _write(partial(frame.write_ipc, compression="lz4"), part := Path(folder, str(at)))
             parts.append(part)
         # One part at a time: given them all, Polars reads far ahead.
         rows = register_io_source(lambda *_: (pl.read_ipc(part.read_bytes()) for part in parts), schema=first.schema)
-        rows.sink_parquet(path, row_group_size=first.height) if is_parquet else rows.sink_ipc(path)
+        _write(partial(rows.sink_parquet, row_group_size=first.height) if is_parquet else rows.sink_ipc, path)
 
 
-def write_workbook(sheets: dict[str, pl.DataFrame], path: Path | BinaryIO) -> None:
+def _write(write: Callable[[Path], object], path: Path) -> None:
+    """Polars reports some of the system's errors as its own."""
+    try:
+        write(path)
+    except pl.exceptions.PolarsError as error:
+        raise OSError(str(error).splitlines()[0]) from None
+
+
+def workbook_of(sheets: dict[str, pl.DataFrame]) -> bytes:
     import xlsxwriter
 
-    options = {"strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True}
-    with xlsxwriter.Workbook(path, options | {"default_date_format": "yyyy-mm-dd hh:mm"}) as workbook:
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True, "in_memory": True}
+    with xlsxwriter.Workbook(
+        content := io.BytesIO(), options | {"default_date_format": "yyyy-mm-dd hh:mm"}
+    ) as workbook:
         bold = workbook.add_format({"bold": True})
         for title, frame in sheets.items():
             if frame.height > _EXCEL_ROWS:
@@ -74,6 +84,7 @@ def write_workbook(sheets: dict[str, pl.DataFrame], path: Path | BinaryIO) -> No
             for at, row in enumerate(frame.with_columns(*long, *real).iter_rows(), 1):
                 for column, value in enumerate(row):
                     (sheet.write_string if isinstance(value, str) else sheet.write)(at, column, value)
+    return content.getvalue()
 
 
 _WRITERS: dict[str, Callable[[Frames, Path], object]] = {
@@ -84,16 +95,17 @@ _WRITERS: dict[str, Callable[[Frames, Path], object]] = {
     ".arrow": partial(_write_columnar, is_parquet=False),
     ".feather": partial(_write_columnar, is_parquet=False),
     ".jsonl": _write_lines,
-    ".json": lambda frames, path: pl.concat(frames).write_json(path),
-    ".xlsx": lambda frames, path: write_workbook({"Sheet1": pl.concat(frames)}, path),
+    ".json": lambda frames, path: _write(pl.concat(frames).write_json, path),
+    ".xlsx": lambda frames, path: path.write_bytes(workbook_of({"Sheet1": pl.concat(frames)})),
 }
 
 
-def writer_for(path: Path) -> Callable[[pl.DataFrame | Iterable[pl.DataFrame]], int]:
-    """Check the ending now, before the work. Returns what writes a frame, or several in turn, and counts the rows."""
+def writer_for(path: Path, inputs: Iterable[str] = ()) -> Callable[[pl.DataFrame | Iterable[pl.DataFrame]], int]:
+    """Check the output now, before the work. Returns what writes a frame, or several in turn, and counts the rows."""
     ending = next((ending for ending in _WRITERS if path.name.lower().endswith(ending)), None)
     if ending is None:
         raise DataError(f"cannot write {path}: unknown ending; {did_you_mean(path.suffix, _WRITERS)}")
+    check_output(path, inputs)
 
     def write(frames: pl.DataFrame | Iterable[pl.DataFrame]) -> int:
         heights = []
@@ -108,18 +120,3 @@ def writer_for(path: Path) -> Callable[[pl.DataFrame | Iterable[pl.DataFrame]], 
         return sum(heights)
 
     return write
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft path that takes the file's place only once it is whole."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield draft
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise DataError(f"cannot write {path}: {error.strerror or error}") from None

@@ -12,7 +12,7 @@ from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.execution.site import Site, SiteOptions
 from obligor.features.engine import Engine
 from obligor.features.profile import with_lookups
-from obligor.model.folder import Contents, Manifest
+from obligor.model.folder import Contents, Manifest, check_destination
 from obligor.model.plan import FeaturePlan, Sources
 from obligor.model.reasons import Baseline
 from obligor.model.scorer import Model, load
@@ -22,6 +22,7 @@ from obligor.spec import CASES, Spec, SpecLike, load_spec
 from obligor.spec.blocks import Block
 from obligor.spec.reading import Reading
 from obligor.tables.database import Database
+from obligor.tables.outputs import paths_of
 from obligor.tables.schema import Column
 from obligor.tables.table import floats
 from obligor.tables.typing import matches
@@ -96,6 +97,7 @@ def evaluate(
     model = as_model(model)
     reported, plan = model.summary["reported_columns"], model.plan
     is_column = isinstance(against, str) and not os.path.isdir(against)  # noqa: PTH112
+    other = None if is_column or against is None else as_model(against)
     if is_column:
         plan = plan.with_column(str(against), Column(kind="number", is_feature=False))
     entity = [(CASES, name) for name in model.summary["entity"]]
@@ -107,8 +109,8 @@ def evaluate(
     if against is not None:
         champion = (
             floats(engine.database.cases.columns[str(against)])
-            if is_column
-            else as_model(against).predict(cases, tables, **site)["probability"].to_numpy()
+            if other is None
+            else other.predict(cases, tables, **site)["probability"].to_numpy()
         )
         labels.left_out["no champion score"] = np.isnan(champion)
     usable, waterfall = usable_cases(labels)
@@ -141,7 +143,12 @@ def evaluate(
             scored, champion[usable], model.manifest.threshold
         )
         summary["champion"] = str(against) if is_column else "the other model"
-    return Report("Model evaluation", summary | {"notes": notes}, results)
+    return Report(
+        "Model evaluation",
+        summary | {"notes": notes},
+        results,
+        inputs=paths_of(model.paths, other and other.paths, cases, tables),
+    )
 
 
 def recalibrate(
@@ -149,6 +156,8 @@ def recalibrate(
 ) -> Model:
     """Keep a model's features and members, and fit its calibration and threshold again on a spec's labelled cases."""
     model, checked = as_model(model), load_spec(spec)
+    if out is not None:
+        check_destination(out, paths_of(checked))
     if model.manifest.scorecard:
         raise SpecError(
             "a scorecard's points are whole numbers, which recalibration would spoil; retrain it with --from alone"

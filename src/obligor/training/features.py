@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
@@ -15,7 +15,10 @@ from obligor.features.engine import Engine, Matrix
 from obligor.features.plan import Node
 from obligor.features.program import Program
 from obligor.features.proposal import propose
-from obligor.spec import SpecLike, load_spec
+from obligor.spec import Spec, SpecLike, load_spec
+
+if TYPE_CHECKING:
+    from obligor.model.scorer import Model
 
 _MATRIX_COPIES = 4  # While it becomes a frame and is written, with room for the tables.
 
@@ -28,21 +31,26 @@ def build_features(
     Given a model (or its folder) and `cases` in place of a spec, exactly that model's inputs for those cases.
     """
     with Site(**site) as place:
-        engine, nodes = planned(spec, cases, tables, place)
+        engine, nodes = planned(spec_or_model(spec), cases, tables, place)
         return engine.database.ids.hstack(engine.compute(nodes).to_frame().get_columns())
 
 
-def planned(spec: SpecLike | Any, cases: Any, tables: Any, site: Site) -> tuple[Engine, list[Node]]:
-    step("Reading the tables")
-    if hasattr(spec, "manifest") or (isinstance(spec, str | os.PathLike) and Path(spec).is_dir()):
-        from obligor.model.scorer import Model, load
+def spec_or_model(given: SpecLike | Any) -> Spec | Model:
+    if isinstance(given, str | os.PathLike) and Path(given).is_dir():
+        from obligor.model.scorer import load  # A spec's features need none of the learners' libraries.
 
-        plan = (spec if isinstance(spec, Model) else load(spec)).plan  # type: ignore[arg-type]
-        engine, nodes = plan.open(cases, tables, site=site), plan.features
+        return load(given)
+    return given if hasattr(given, "manifest") else load_spec(given)  # type: ignore[return-value]
+
+
+def planned(spec: Spec | Model, cases: Any, tables: Any, site: Site) -> tuple[Engine, list[Node]]:
+    step("Reading the tables")
+    if not isinstance(spec, Spec):
+        engine, nodes = spec.plan.open(cases, tables, site=site), spec.plan.features
     elif cases is not None or tables:
         raise SpecError("other cases or tables go with a model; with a spec, change its sources")
     else:
-        engine, _ = load_cases(load_spec(spec), site)
+        engine, _ = load_cases(spec, site)
         nodes = (proposal := propose(engine)).nodes
         for note in [*engine.database.notes, *proposal.notes]:
             notice(note)

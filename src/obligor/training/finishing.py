@@ -12,9 +12,9 @@ import polars as pl
 from obligor.audit.findings import Audit
 from obligor.cases.entities import entity_columns
 from obligor.encoders.sequences import LatestRows
+from obligor.execution.limits import CORES
 from obligor.execution.progress import step
 from obligor.execution.site import GB
-from obligor.execution.threads import CORES
 from obligor.learners import LEARNERS
 from obligor.model.folder import Contents, Manifest
 from obligor.model.plan import FeaturePlan

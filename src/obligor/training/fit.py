@@ -24,6 +24,7 @@ from obligor.search.tournament import Tournament
 from obligor.spec import Spec, SpecLike
 from obligor.spec.duration import parse_seconds
 from obligor.spec.modelling import Modelling
+from obligor.tables.outputs import paths_of
 from obligor.training.evaluation import ModelLike, as_model, reported_columns
 from obligor.training.finishing import finish
 from obligor.training.networks import unlabelled_cases
@@ -70,7 +71,7 @@ def fit(
     if not 0 <= seed < 2**31:
         raise SpecError(f"the seed must be from 0 to {2**31 - 1}, not {seed}")
     if out is not None:
-        check_destination(out)
+        check_destination(out, paths_of(checked))
     earlier = None if start_from is None else as_model(start_from)
     with Site(**site) as place:
         model = _fit(checked, place, started + _compile(), seconds, asked, seed, earlier)

@@ -19,6 +19,7 @@ from obligor.report import Report
 from obligor.spec import CASES
 from obligor.tables.database import Database
 from obligor.tables.frames import fold
+from obligor.tables.outputs import paths_of
 from obligor.tables.sources import columns_of
 from obligor.tables.table import micros
 from obligor.training.evaluation import ModelLike, as_model, scored_cases
@@ -65,7 +66,7 @@ def _monitored(model: Model, cases: Any, tables: Sources | None, as_of: str | No
         alerts += _performance(model, engine, as_of, summary, results)
     alerts.sort(key=lambda alert: -drift.LEVELS.index(alert["status"]))
     summary |= {"status": drift.worst([alert["status"] for alert in alerts]), "alerts": alerts}
-    return Report("Monitoring report", summary, results, "monitor.html")
+    return Report("Monitoring report", summary, results, "monitor.html", paths_of(model.paths, cases, tables))
 
 
 def _alert(status: str, kind: str, subject: str, evidence: str) -> dict[str, str]:

@@ -26,7 +26,7 @@ class Work:
     """How many seeds of each member are shipped."""
 
     @classmethod
-    def parse(cls, text: int | str) -> "Work":
+    def parse(cls, text: int | str) -> Work:
         if not (match := re.fullmatch(r"([1-9]\d?)(?:x([1-9]))?", str(text))):
             raise ValueError(
                 f"{text!r} is not an amount of work; write 8 for eight candidates, or 8x2 for two seeds of each member"

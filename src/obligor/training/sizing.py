@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from obligor.execution.limits import CORES
 from obligor.execution.site import GB, Site
-from obligor.execution.threads import CORES
 from obligor.tables.database import Database
 
 FEWEST_SCREENED = 20_000

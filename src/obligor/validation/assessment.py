@@ -1,6 +1,7 @@
 """A validator's tables for one set of scored cases. A figure that cannot be had is null."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -135,7 +136,9 @@ def _groups(column: pl.Series) -> dict[str, np.ndarray]:
     """Quarters of a number, or else the twelve commonest values."""
     if column.dtype.is_numeric() and column.n_unique() > 12:
         edges = sorted({float(f"{edge:.3g}") for edge in np.nanquantile(column.to_numpy(), [0.25, 0.5, 0.75])})
-        column = column.fill_nan(None).cut(edges)
+        bounds = ["-inf", *(f"{edge:.15g}" for edge in edges), "inf"]
+        names = [f"({low}, {high}]" for low, high in pairwise(bounds)]
+        column = column.cast(pl.Float64).fill_nan(None).bin_intervals(edges, labels=names, right_closed=True)
     text = column.cast(pl.String).str.strip_suffix(".0").fill_null("(missing)").alias("value")
     common = text.value_counts().sort(["count", "value"], descending=[True, False])["value"].head(12).to_list()
     groups = {value: np.flatnonzero((text == value).to_numpy()) for value in sorted(common)}

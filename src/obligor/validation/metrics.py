@@ -79,7 +79,7 @@ class Stability:
     spread: float
 
     @classmethod
-    def of(cls, ginis: np.ndarray) -> "Stability":
+    def of(cls, ginis: np.ndarray) -> Stability:
         """Periods with one class have no Gini and are passed over."""
         ginis = ginis[~np.isnan(ginis)]
         if len(ginis) < 2:
@@ -115,7 +115,7 @@ class Outcomes:
     weight: np.ndarray
     period: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Outcomes":
+    def __getitem__(self, rows: np.ndarray) -> Outcomes:
         return Outcomes(self.y[rows], self.weight[rows], self.period[rows])
 
 

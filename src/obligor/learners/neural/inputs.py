@@ -35,7 +35,7 @@ class Inputs:
     """
 
     @classmethod
-    def of(cls, task: Task) -> tuple["Inputs", Layout]:
+    def of(cls, task: Task) -> tuple[Inputs, Layout]:
         x, start = task.train.x[:: 1 + len(task.train.x) // _SAMPLE], task.flat
         curves = [Curves.of(x[:, :start], shares_scale=task.shares_scale)]
         inputs = [(at, 0, -1) for at in range(start)] + [(at, 1, -1) for at in gappy_columns(x[:, :start])]
@@ -57,7 +57,7 @@ class Inputs:
         return cls(Curves(**joined), source, is_flag.astype(bool), ages), layout
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Inputs":
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Inputs:
         curves = Curves(arrays["knots"], arrays["heights"], arrays["missing"])
         return cls(curves, arrays["source"], arrays["is_flag"], arrays["age"])
 
