@@ -9,10 +9,10 @@ from statistics import median
 import numpy as np
 import polars as pl
 
+from obligor.sources.pieces import read_source
 from obligor.spec import load_spec
 from obligor.spec.reading import Reading
 from obligor.tables.loading import learn_tables
-from obligor.tables.sources import read_source
 
 
 def write(path, megabytes):

@@ -16,8 +16,8 @@ import numpy as np
 
 from obligor.cases.sample import load_sample
 from obligor.execution.budget import Budget
+from obligor.execution.context import GB, ExecutionContext
 from obligor.execution.limits import CORES
-from obligor.execution.site import GB, Site
 from obligor.learners import LEARNERS
 from obligor.search.assembly import from_folds
 from obligor.search.portfolio import Shape, portfolio
@@ -40,7 +40,7 @@ def contest(task, networks):
     sample = load_sample(spec.model_copy(update={"model": spec.model.model_copy(update={"learners": networks})}))
     sizing, people = Sizing(SECONDS, len(sample.y), int(sample.y.sum()), 8 * GB), population(sample)
     parts = make_split(sample, people, sizing, 0)
-    problem, _ = make_problem(sample, people, parts, sizing, 0, None, Site())
+    problem, _ = make_problem(sample, people, parts, sizing, 0, None, ExecutionContext())
     tournament = Tournament(problem, parts.folds, Budget(SECONDS, is_binding=False), [], 0.0)
     tournament.prepare()
     train = tournament.folds[0].train

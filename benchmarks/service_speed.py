@@ -21,8 +21,8 @@ import numpy as np
 import psutil
 
 import obligor
+from obligor.sources.pieces import read_source
 from obligor.spec.reading import Reading
-from obligor.tables.sources import read_source
 
 CLIENTS = 16
 MALFORMED = [b"{", b"[]", b'{"case": 1}', b'{"case": {}}', b'{"case": {"a": [[1]]}}', b"[" * 5000, b"\xff\xfe"]

@@ -15,8 +15,8 @@ from sklearn.metrics import roc_auc_score
 
 import obligor
 from obligor.demo.lender import simulate
+from obligor.engine.statistics import STATISTICS
 from obligor.features.families import FAMILIES
-from obligor.features.statistics import STATISTICS
 from obligor.learners import LEARNERS
 from obligor.search.selection import STEPS
 

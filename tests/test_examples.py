@@ -16,13 +16,13 @@ from competitions import COLUMNS, SIMULATIONS
 from typer.testing import CliRunner
 
 import obligor
+from obligor.api.request import check_choices
 from obligor.cases.sample import load_cases
 from obligor.cli.commands import app
 from obligor.features.proposal import propose
 from obligor.model.plan import FeaturePlan
+from obligor.sources.swapping import swapped_sources
 from obligor.spec import load_spec
-from obligor.tables.swapping import swapped_sources
-from obligor.training.request import check_choices
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SAMPLES = Path("/work/shared/samples")

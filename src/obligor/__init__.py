@@ -6,30 +6,30 @@ from typing import TYPE_CHECKING, Any
 from obligor.errors import AuditStop, DataError, ModelError, ObligorError, SpecError
 
 if TYPE_CHECKING:
+    from obligor.api.audit import audit_spec
+    from obligor.api.estimators import FeatureTransformer, RiskClassifier
+    from obligor.api.evaluate import evaluate, recalibrate
+    from obligor.api.features import build_features
+    from obligor.api.fit import fit
+    from obligor.api.monitor import monitor_model
     from obligor.drafting import init
     from obligor.model.scorer import Model, load
     from obligor.spec import Spec
-    from obligor.training.checking import audit_spec
-    from obligor.training.estimators import FeatureTransformer, RiskClassifier
-    from obligor.training.evaluation import evaluate, recalibrate
-    from obligor.training.features import build_features
-    from obligor.training.fit import fit
-    from obligor.training.monitoring import monitor_model
 
 # Imported on first use, so that `obligor --help` need not load Polars, Numba or a booster.
 _HOMES = {
-    "FeatureTransformer": "training.estimators",
+    "FeatureTransformer": "api.estimators",
     "Model": "model.scorer",
-    "RiskClassifier": "training.estimators",
+    "RiskClassifier": "api.estimators",
     "Spec": "spec",
-    "audit_spec": "training.checking",
-    "build_features": "training.features",
-    "evaluate": "training.evaluation",
-    "fit": "training.fit",
+    "audit_spec": "api.audit",
+    "build_features": "api.features",
+    "evaluate": "api.evaluate",
+    "fit": "api.fit",
     "init": "drafting",
     "load": "model.scorer",
-    "monitor_model": "training.monitoring",
-    "recalibrate": "training.evaluation",
+    "monitor_model": "api.monitor",
+    "recalibrate": "api.evaluate",
 }
 
 __all__ = [

@@ -6,8 +6,8 @@ from obligor.audit import outcome, structure, timing
 from obligor.audit.evidence import Evidence
 from obligor.audit.findings import SEVERITIES, Audit, Finding
 from obligor.cases.sample import Sample
-from obligor.features.engine import Engine
-from obligor.tables.typing import matches
+from obligor.engine.core import Engine
+from obligor.tables.parsing import matches
 
 CHECKS = [
     outcome.single_columns,

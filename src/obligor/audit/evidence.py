@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from obligor.cases.sample import Sample
+from obligor.engine.core import Engine
+from obligor.engine.program import depends_on_case
+from obligor.engine.sampling import sample_cases
 from obligor.features.declared import obstacle
-from obligor.features.engine import Engine
 from obligor.features.families import aggregates
 from obligor.features.plan import ROWS, Aggregate, Field, Node, unique
-from obligor.features.profile import HistoryProfile, Profile, profile_history, sample_cases
-from obligor.features.program import depends_on_case
+from obligor.features.profile import HistoryProfile, Profile, profile_history
 from obligor.spec import DAY
 from obligor.tables.table import micros
 from obligor.validation.metrics import by_score
@@ -21,7 +22,7 @@ _MOST_READINGS = 1500
 
 
 @dataclass
-class Reading:
+class ColumnValues:
     """One number for each sampled case, from one column."""
 
     node: Node
@@ -42,7 +43,7 @@ class Reading:
 
     @cached_property
     def bins(self) -> np.ndarray:
-        return np.nan_to_num(self.values + 1).astype(np.int64) if self.node.is_label else bin_numbers(self.values)
+        return np.nan_to_num(self.values + 1).astype(np.int64) if self.node.is_categorical else bin_numbers(self.values)
 
     @cached_property
     def power(self) -> float:
@@ -93,7 +94,7 @@ class Evidence:
         return [profile_history(self.engine, name, self.profile) for name in names]
 
     @cached_property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[ColumnValues]:
         nodes: list[Node] = [column.field for column in self.profile.columns if column.varies]
         for history in self.histories:
             summaries = [
@@ -114,16 +115,16 @@ class Evidence:
             and not (rereads and history.mean_rows > 500)
         )
 
-    def _reading(self, node: Node, values: np.ndarray) -> Reading:
+    def _reading(self, node: Node, values: np.ndarray) -> ColumnValues:
         table, column = node.sources[0]
         if column == ROWS and column not in self.database.tables[table].columns:
             column = next(iter(self.spec.tables[table].key.values()))
         is_dated = table in self.spec.tables and self.spec.tables[table].is_dated
-        return Reading(node, table, column, values, self.y, is_dated)
+        return ColumnValues(node, table, column, values, self.y, is_dated)
 
     @cached_property
-    def numbers(self) -> list[Reading]:
-        return [reading for reading in self.readings if not reading.node.is_label]
+    def numbers(self) -> list[ColumnValues]:
+        return [reading for reading in self.readings if not reading.node.is_categorical]
 
 
 def ranks(values: np.ndarray) -> np.ndarray:

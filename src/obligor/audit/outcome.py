@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from obligor.audit.evidence import Evidence, Reading, bin_numbers, power_of, ranks
+from obligor.audit.evidence import ColumnValues, Evidence, bin_numbers, power_of, ranks
 from obligor.audit.findings import Finding, Severity
 from obligor.spec import CASES
 from obligor.validation.metrics import auroc
@@ -19,7 +19,7 @@ _MOST_PAIRS, _PAIR_ROWS = 300, 4000
 REMEDY = "If it was written after the decision, list it under `ignore`. If it was known by then, list it under `trust`."
 
 
-def _finding(evidence: Evidence, reading: Reading, kind: str, severity: Severity, words: str) -> Finding:
+def _finding(evidence: Evidence, reading: ColumnValues, kind: str, severity: Severity, words: str) -> Finding:
     remedy = REMEDY
     if reading.table != CASES and reading.column in evidence.spec.tables[reading.table].key.values():
         remedy = (
@@ -30,13 +30,13 @@ def _finding(evidence: Evidence, reading: Reading, kind: str, severity: Severity
     return Finding(kind, severity, reading.table, reading.column, words, remedy)
 
 
-def _bad_pocket(reading: Reading) -> tuple[int, int, bool]:
+def _bad_pocket(reading: ColumnValues) -> tuple[int, int, bool]:
     """The largest set of values whose cases are nearly all bad: its cases, its bads, and whether it is the
     filled or blank ones.
     """
     counts, bads = np.bincount(reading.bins), np.bincount(reading.bins, reading.y)
     pockets = [(counts[0], bads[0], True), (counts[1:].sum(), bads[1:].sum(), True)]
-    if not reading.node.is_label:
+    if not reading.node.is_categorical:
         for tail in (slice(1, None), slice(None, 0, -1)):
             pockets += [(n, b, False) for n, b in zip(np.cumsum(counts[tail]), np.cumsum(bads[tail]), strict=True)]
     # Single values count only if each is too pure for chance, as some always would be among many.
@@ -46,7 +46,7 @@ def _bad_pocket(reading: Reading) -> tuple[int, int, bool]:
     return (int(cases), int(bad), is_blankness) if bad >= _PURE * cases else (0, 0, False)
 
 
-def _good_pocket(reading: Reading) -> tuple[int, int]:
+def _good_pocket(reading: ColumnValues) -> tuple[int, int]:
     """The largest end of a number's range with under a twentieth of the usual bad rate."""
     counts, bads = np.bincount(reading.bins), np.bincount(reading.bins, reading.y)
     ends = [(np.cumsum(counts[tail]), np.cumsum(bads[tail])) for tail in (slice(1, None), slice(None, 0, -1))]
@@ -86,7 +86,7 @@ def single_columns(evidence: Evidence) -> Iterator[Finding]:
                 )
                 severity: Severity = "stop" if is_large and not reading.is_time_enforced else "suspect"
                 yield _finding(evidence, reading, "missingness" if is_blankness else "bad_pocket", severity, words)
-        elif reading.is_plain and not reading.node.is_label and reading.power < 0.82:
+        elif reading.is_plain and not reading.node.is_categorical and reading.power < 0.82:
             cases, bads = _good_pocket(reading)
             if cases >= 0.15 * len(y) and cases * rate >= 50:
                 words = (

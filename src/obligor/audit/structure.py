@@ -8,7 +8,7 @@ import polars as pl
 from obligor.audit.evidence import Evidence, bin_numbers, ranks
 from obligor.audit.findings import Finding
 from obligor.cases.entities import duplicates, entities, entity_columns
-from obligor.features.links import match
+from obligor.engine.links import match
 from obligor.spec import CASES
 from obligor.tables.text import as_text
 
@@ -76,7 +76,7 @@ def batches(evidence: Evidence) -> Iterator[Finding]:
     for reading in evidence.readings:
         if (
             not reading.is_plain
-            or not (reading.node.is_label or reading.node in ids)
+            or not (reading.node.is_categorical or reading.node in ids)
             or reading.column == evidence.spec.cases.group
         ):
             continue
@@ -96,7 +96,7 @@ def batches(evidence: Evidence) -> Iterator[Finding]:
 
 def orphans(evidence: Evidence) -> Iterator[Finding]:
     for name, link in evidence.spec.tables.items():
-        view = evidence.engine.pilot(name).view
+        view = evidence.engine.sample_engine(name).view
         table, (matched, childless) = view.tables[name], view.coverage(name)
         orphaned = max(1 - matched / table.whole_height, 0)
         if orphaned > 0.05 or childless > (0.02 if table.schema.is_lookup else 0.5):

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from obligor.audit.evidence import Evidence, Reading, ranks
+from obligor.audit.evidence import ColumnValues, Evidence, ranks
 from obligor.audit.findings import Finding
 from obligor.audit.outcome import REMEDY
+from obligor.engine.rows import Rows
 from obligor.features.profile import Profile, with_lookups
-from obligor.features.rows import Rows
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
 from obligor.spec import CASES, DAY
+from obligor.tables.parsing import matches
 from obligor.tables.table import NO_TIME, micros
-from obligor.tables.typing import matches
 from obligor.validation.metrics import auroc
 
 _FEWEST_LATE = 5
@@ -92,7 +92,7 @@ def undated_tables(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("undated_table", "note", name, next(iter(link.key.values())), words, remedy)
 
 
-def _restored(reading: Reading, days: np.ndarray) -> tuple[float, str]:
+def _restored(reading: ColumnValues, days: np.ndarray) -> tuple[float, str]:
     """The share of the cutoffs that can be worked out from a number, and how."""
     is_there = ~np.isnan(reading.values)
     values, known = reading.values[is_there], days[is_there]
@@ -131,15 +131,15 @@ def drift(evidence: Evidence) -> Iterator[Finding]:
         return
     days = evidence.days[:6000]
     x = np.stack([reading.values[:6000] for reading in evidence.readings], axis=1)
-    is_late = (days > np.median(days) if (days > np.median(days)).any() else days == days.max()).astype(np.int8)
+    is_recent = (days > np.median(days) if (days > np.median(days)).any() else days == days.max()).astype(np.int8)
     half = len(days) // 2
     task = Task(
-        Data(x[:half], is_late[:half], np.ones(half)),
+        Data(x[:half], is_recent[:half], np.ones(half)),
         size=30,
         settings={"num_leaves": 8, "learning_rate": 0.2, "max_bin": 31},
     )
     model = LEARNERS["lightgbm"].fit(task)
-    if (power := auroc(is_late[half:], model.predict(x[half:]))) >= 0.5 + max(0.1, 2 / np.sqrt(half)):
+    if (power := auroc(is_recent[half:], model.predict(x[half:]))) >= 0.5 + max(0.1, 2 / np.sqrt(half)):
         effects = model.contributions(x[half:]).std(axis=0)
         for at in np.argsort(-effects)[:3]:
             if effects[at] > 0.3 * effects.max():

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from obligor.engine.clock import Clock
+from obligor.engine.core import Engine
+from obligor.engine.visibility import View
 from obligor.errors import DataError, SpecError, did_you_mean
-from obligor.features.clock import Clock
-from obligor.features.engine import Engine
-from obligor.features.visibility import View
 from obligor.spec import CASES, DAY, Cases, Duration
 from obligor.tables.database import Database
 from obligor.tables.dates import in_zone, parse_dates

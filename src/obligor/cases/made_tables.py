@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from obligor.engine.clock import Clock
 from obligor.errors import DataError
-from obligor.features.clock import Clock
-from obligor.spec import Spec, Table
+from obligor.spec import Spec, TableBlock
 from obligor.tables.database import Database
 from obligor.tables.roles import time_column
 from obligor.tables.table import micros
@@ -21,11 +21,11 @@ def as_ordinary_tables(spec: Spec) -> Spec:
             # An outcome is known at the very end of its horizon, so a case at that moment may see it.
             tables[name] = link.model_copy(update={"time": OUTCOME_TIME, "precision": "instant", "same_day": False})
         elif link.embed:
-            tables[name] = Table(key=link.key, parent=link.parent)
+            tables[name] = TableBlock(key=link.key, parent=link.parent)
     return spec.model_copy(update={"tables": tables})
 
 
-def outcomes(database: Database, link: Table, bad: np.ndarray) -> pl.DataFrame:
+def outcomes(database: Database, link: TableBlock, bad: np.ndarray) -> pl.DataFrame:
     """The labelled cases as a history, each dated when its horizon closed."""
     assert database.cutoffs is not None and database.spec.cases.horizon
     if absent := [own for own in link.key.values() if own not in database.cases.columns]:

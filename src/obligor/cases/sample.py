@@ -9,11 +9,11 @@ import polars as pl
 from obligor.cases.labels import Labels, read_labels
 from obligor.cases.made_tables import as_ordinary_tables, embedding, outcomes
 from obligor.cases.snapshots import snapshots, training_cutoffs
+from obligor.engine.checks import check_links
+from obligor.engine.core import Engine
+from obligor.engine.partitions.reading import learn, open_log
 from obligor.errors import DataError
-from obligor.execution.site import Site
-from obligor.features.checks import check_links
-from obligor.features.engine import Engine
-from obligor.partitions.reading import learn, open_log
+from obligor.execution.context import ExecutionContext
 from obligor.spec import CASES, Spec
 from obligor.tables.database import Database
 from obligor.tables.loading import learn_tables
@@ -43,13 +43,13 @@ class Sample:
         return self.engine.database
 
 
-def _read(spec: Spec, site: Site | None) -> Engine:
+def _read(spec: Spec, context: ExecutionContext | None) -> Engine:
     sources: dict[str, Any] = {}
     if spec.cases.events:
-        log = open_log(spec, None, {}, site)
+        log = open_log(spec, None, {}, context)
         sources[CASES] = snapshots(log, training_cutoffs(log.database))
         del log
-    engine = learn(spec, [CASES, *(name for name, link in spec.tables.items() if not link.outcomes)], sources, site)
+    engine = learn(spec, [CASES, *(name for name, link in spec.tables.items() if not link.outcomes)], sources, context)
     if not engine.database.cases.height:
         raise DataError("table 'cases' has no rows; check its source")
     return engine
@@ -73,9 +73,9 @@ def _with_made_tables(engine: Engine, labelled: Database, y: np.ndarray) -> tupl
     return engine, made
 
 
-def load_cases(spec: Spec, site: Site | None = None) -> tuple[Engine, dict[str, pl.DataFrame]]:
+def load_cases(spec: Spec, context: ExecutionContext | None = None) -> tuple[Engine, dict[str, pl.DataFrame]]:
     """Every case, labelled or not, and the tables that were made for them. Without a `site`, all is in memory."""
-    engine = _read(spec, site)
+    engine = _read(spec, context)
     labelled, y = engine.database, np.empty(0)
     if any(link.outcomes for link in spec.tables.values()):
         labels = read_labels(engine)
@@ -99,8 +99,8 @@ def weighed_labels(engine: Engine, *, need_both: bool = True) -> tuple[Labels, n
     return labels, weight
 
 
-def load_sample(spec: Spec, seed: int = 0, site: Site | None = None) -> Sample:
-    engine = _read(spec, site)
+def load_sample(spec: Spec, seed: int = 0, context: ExecutionContext | None = None) -> Sample:
+    engine = _read(spec, context)
     database, (labels, weight) = engine.database, weighed_labels(engine)
     known, _ = usable_cases(labels)  # Earlier outcomes are never sampled, just as those given at scoring are not.
     if spec.cases.events and (share := spec.cases.events.negatives) < 1:

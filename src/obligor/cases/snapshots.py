@@ -6,13 +6,13 @@ from functools import partial
 import polars as pl
 
 from obligor.cases.labels import closing, end_of, moment_of
+from obligor.engine.clock import Clock
+from obligor.engine.partitions.reading import Log
 from obligor.errors import DataError
-from obligor.features.clock import Clock
-from obligor.partitions.reading import Log
+from obligor.sources.frames import concat
 from obligor.spec import Duration, Events
 from obligor.tables.database import Database
 from obligor.tables.expressions import holds
-from obligor.tables.frames import concat
 from obligor.tables.roles import time_column
 from obligor.tables.table import micros
 from obligor.tables.text import as_text

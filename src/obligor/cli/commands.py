@@ -108,10 +108,10 @@ def features(
 ) -> None:
     """Write the features that a spec proposes, or those that a model reads."""
     with working():
-        from obligor.execution.site import Site
-        from obligor.tables.outputs import check_are_distinct, paths_of
-        from obligor.tables.writing import writer_for
-        from obligor.training.features import descriptions, feature_batches, planned, spec_or_model
+        from obligor.api.features import descriptions, feature_batches, planned, spec_or_model
+        from obligor.execution.context import ExecutionContext
+        from obligor.sources.outputs import check_are_distinct, paths_of
+        from obligor.sources.writing import writer_for
 
         subject = spec_or_model(spec)
         inputs = paths_of(
@@ -119,9 +119,9 @@ def features(
         )
         check_are_distinct(out, describe)
         write, write_descriptions = writer_for(out, inputs), describe and writer_for(describe, inputs)
-        with Site(memory, spark, scratch) as site:
-            engine, nodes = planned(subject, cases, _sources(table), site)
-            count = write(feature_batches(engine, nodes, site))
+        with ExecutionContext(memory, spark, scratch) as context:
+            engine, nodes = planned(subject, cases, _sources(table), context)
+            count = write(feature_batches(engine, nodes, context))
         if write_descriptions:
             write_descriptions(descriptions(nodes))
     print(f"Wrote {len(nodes):,} features for {count:,} cases to {out}")
@@ -165,7 +165,7 @@ def fit(
 ) -> None:
     """Audit the data, fit a model, and write its report."""
     with working() as ask:
-        from obligor.training.request import spec_for
+        from obligor.api.request import spec_for
 
         checked = spec_for(spec, {"target": target, "positive": positive, "time": time, "horizon": horizon}, ask)
         if recalibrate and (start_from is None or export_cases):
@@ -198,8 +198,8 @@ def _case_exporter(path: Path, out: Path, inputs: list[Any]) -> Callable[[obligo
     """Check the two files of `--export-cases` now, and return what writes them."""
     from obligor.execution.files import replacing
     from obligor.execution.folders import is_model_file
-    from obligor.tables.outputs import check_output, paths_of
-    from obligor.tables.writing import writer_for
+    from obligor.sources.outputs import check_output, paths_of
+    from obligor.sources.writing import writer_for
 
     target, hashes = path.resolve(), path.with_name(f"{path.name}.inputs.json")
     if out.resolve().is_relative_to(target) or (target.parent == out.resolve() and is_model_file(target.name)):
@@ -252,9 +252,9 @@ def predict(
 ) -> None:
     """Score cases from their raw tables."""
     with working():
-        from obligor.tables.outputs import paths_of
-        from obligor.tables.swapping import swapped_sources
-        from obligor.tables.writing import writer_for
+        from obligor.sources.outputs import paths_of
+        from obligor.sources.swapping import swapped_sources
+        from obligor.sources.writing import writer_for
 
         opened, swaps = obligor.load(model), _sources(swap, "--swap", "OLD=NEW")
         swapped = swapped_sources(opened.plan.spec, swaps)
@@ -282,7 +282,7 @@ def predict(
 def _model_to_report(folder: Path, out: Path | None, cases: str, tables: list[str] | None) -> obligor.Model:
     """Open a model, and check before the work that the report on it can go to `out`."""
     from obligor.report import check_report_path
-    from obligor.tables.outputs import paths_of
+    from obligor.sources.outputs import paths_of
 
     model = obligor.load(folder)
     if out:
@@ -328,8 +328,8 @@ def scorecard(
     """Export a scorecard model's points table, or its SQL."""
     with working():
         from obligor.execution.files import replacing
-        from obligor.tables.outputs import check_output
-        from obligor.tables.writing import writer_for
+        from obligor.sources.outputs import check_output
+        from obligor.sources.writing import writer_for
 
         opened = obligor.load(model)
         manifest = opened.manifest

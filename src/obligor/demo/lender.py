@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from obligor.execution.files import replacing
-from obligor.tables.writing import writer_for
+from obligor.sources.writing import writer_for
 from obligor.validation.metrics import sigmoid
 
 FIRST_DAY, DAYS = np.datetime64("2021-01-01"), 3 * 365
@@ -139,7 +139,7 @@ def _bureau(
 
     contract = np.repeat(np.arange(len(owner)), term)
     number = np.arange(len(contract)) - np.repeat(np.cumsum(term) - term, term)
-    due, is_late = (
+    due, is_past_deadline = (
         np.round(principal / term * 1.1, 2)[contract],
         rng.random(len(contract)) < sigmoid(-2.6 + 1.1 * riskiness[owner][contract]),
     )
@@ -147,8 +147,8 @@ def _bureau(
         "contract_id": 900_000 + contract,
         "month": (opened.astype("datetime64[M]")[contract] + (number + 1).astype("m8[M]")).astype("datetime64[D]"),
     }
-    payments |= {"due": due, "paid": np.round(due * np.where(is_late, rng.random(len(due)), 1), 2)}
-    payments["days_late"] = is_late * rng.geometric(0.05, len(due))
+    payments |= {"due": due, "paid": np.round(due * np.where(is_past_deadline, rng.random(len(due)), 1), 2)}
+    payments["days_late"] = is_past_deadline * rng.geometric(0.05, len(due))
     return pl.DataFrame(contracts), pl.DataFrame(payments)
 
 

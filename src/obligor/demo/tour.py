@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from obligor.api.fit import fit
 from obligor.demo.lender import SPEC, simulate
 from obligor.errors import DataError
 from obligor.execution.files import check_folder_is_writable, explaining_write
 from obligor.execution.folders import is_unused
 from obligor.execution.progress import step
 from obligor.model.scorer import Model
-from obligor.tables.writing import writer_for
-from obligor.training.fit import fit
+from obligor.sources.writing import writer_for
 from obligor.validation.metrics import auroc
 
 

@@ -13,10 +13,10 @@ from obligor.drafting.links import link_tables, spare_ids, why_loose
 from obligor.errors import DataError
 from obligor.execution.files import replacing
 from obligor.execution.progress import notice, step
+from obligor.sources.frames import fold
+from obligor.sources.outputs import check_output, paths_of
 from obligor.spec.addresses import is_url
 from obligor.spec.fields import as_list
-from obligor.tables.frames import fold
-from obligor.tables.outputs import check_output, paths_of
 
 
 def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -> Draft:

@@ -11,9 +11,9 @@ from obligor.drafting.draft import Asker, Question, Section
 from obligor.drafting.inventory import Found, are_siblings
 from obligor.drafting.links import is_twin, linked_by, table_name
 from obligor.errors import DataError, did_you_mean
+from obligor.sources.frames import fold
 from obligor.spec import CASES
 from obligor.spec.fields import as_list
-from obligor.tables.frames import fold
 from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, labels
 
 _MOST_OUTCOMES = 12

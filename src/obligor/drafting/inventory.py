@@ -15,16 +15,16 @@ import polars as pl
 from obligor.drafting.names import names_code, names_date, names_id, names_no_table, names_scoring, subject, words
 from obligor.errors import DataError
 from obligor.execution.progress import step
+from obligor.sources.frames import Raw, concat, fold
+from obligor.sources.pieces import ENDINGS, columns_of, files_of, pieces_of
+from obligor.sources.sql import is_sqlite, sqlite_tables
+from obligor.sources.workbooks import WORKBOOKS, sheets_of
 from obligor.spec import CASES, Block
 from obligor.spec.reading import Reading
-from obligor.tables.frames import Raw, concat, fold
 from obligor.tables.keys import parse_key
+from obligor.tables.parsing import ColumnParser
 from obligor.tables.schema import Column
-from obligor.tables.sources import ENDINGS, columns_of, files_of, pieces_of
-from obligor.tables.sql import is_sqlite, sqlite_tables
 from obligor.tables.text import as_text
-from obligor.tables.typing import Typist
-from obligor.tables.workbooks import WORKBOOKS, sheets_of
 
 _CHUNK_BYTES = 1 << 27
 _MOST_CELLS = 40_000_000
@@ -214,27 +214,27 @@ def _look_at(name: str, reading: Reading) -> Found:
 
 
 def _type(table: Found, column: pl.Series) -> None:
-    name, typist = column.name, Typist(table.name, Block(), table.raw)
+    name, parser = column.name, ColumnParser(table.name, Block(), table.raw)
     try:
-        declared = typist.infer(column, is_key=False, is_date=False)
+        declared = parser.infer(column, is_key=False, is_date=False)
     except DataError as error:
         table.unreadable[name] = str(error)
         return
     spellings = [] if declared.kind == "date" else _digit_spellings(column)
     if declared.kind == "date":
         try:
-            table.dates[name] = typist.read(column, declared)
+            table.dates[name] = parser.read(column, declared)
         except DataError as error:
             spellings = _DAY_OR_MONTH_FIRST if "day first or month first" in str(error) else []
     for spelling in spellings:
         with suppress(DataError):
-            table.dates.setdefault(name, typist.read(column, Column(kind="date", date_spelling=spelling)))
+            table.dates.setdefault(name, parser.read(column, Column(kind="date", date_spelling=spelling)))
             table.spellings.setdefault(name, []).append(spelling)
     if name in table.dates:  # Only the order of dates matters here, so one clock will do.
         table.dates[name] = table.dates[name].dt.replace_time_zone(None)
     elif declared.kind == "number":
         with suppress(DataError):  # The fit will name the row and the remedy.
-            table.numbers[name] = typist.read(column, declared)
+            table.numbers[name] = parser.read(column, declared)
 
 
 def _digit_spellings(column: pl.Series) -> list[str]:

@@ -9,7 +9,7 @@ import polars as pl
 from obligor.drafting.draft import Section, spelled
 from obligor.drafting.inventory import Found
 from obligor.drafting.names import names_id, names_row_number, refers_to, subject, words
-from obligor.features.links import match
+from obligor.engine.links import match
 from obligor.spec import CASES
 from obligor.spec.fields import as_list
 from obligor.tables.keys import comparable

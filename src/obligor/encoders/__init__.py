@@ -6,7 +6,7 @@ from pydantic import Field
 
 from obligor.encoders.applicants import SameApplicant
 from obligor.encoders.bins import Binned
-from obligor.encoders.categories import OneHot, Response, Words
+from obligor.encoders.categories import OneHot, TargetEncoder, TextTargetEncoder
 from obligor.encoders.groups import Frequency, Rank, ZScore
 from obligor.encoders.models import Imputed, Neighbours, RowModel
 from obligor.encoders.sequences import LatestRows
@@ -14,8 +14,8 @@ from obligor.encoders.sequences import LatestRows
 AnyEncoder = Annotated[
     Binned
     | OneHot
-    | Response
-    | Words
+    | TargetEncoder
+    | TextTargetEncoder
     | SameApplicant
     | Frequency
     | ZScore

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from obligor.encoders.base import Encoder, Lesson, group_keys
-from obligor.features.engine import Matrix
+from obligor.encoders.base import Encoder, EncoderData, group_keys
+from obligor.engine.core import Matrix
 
 _PRIOR_CASES = 3
 
@@ -38,7 +38,7 @@ class SameApplicant(Encoder):
     def _has_details(self, matrix: Matrix) -> np.ndarray:
         return ~np.isnan(matrix.select(self.inputs).values).all(axis=0)
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         groups, keys = self._applicants(lesson.matrix)
         lifts = np.bincount(groups, lesson.y - lesson.y.mean()) / (np.bincount(groups) + _PRIOR_CASES)
         known = {keys[at]: round(float(lifts[at]), 6) for at in np.unique(groups[self._has_details(lesson.matrix)])}
@@ -48,7 +48,7 @@ class SameApplicant(Encoder):
         groups, keys = self._applicants(matrix)
         return np.array([[self.lifts.get(key, 0.0) for key in keys]])[:, groups]
 
-    def fit_transform(self, lesson: Lesson) -> tuple[Self, np.ndarray]:
+    def fit_transform(self, lesson: EncoderData) -> tuple[Self, np.ndarray]:
         assert lesson.cutoff is not None and lesson.matures is not None
         groups, _ = group_keys(lesson.matrix, self.inputs)
         matures = np.maximum(lesson.matures, lesson.cutoff + 1)  # With a horizon of 0, a case would see its own label.

@@ -7,12 +7,12 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import BaseModel
 
-from obligor.features.engine import Matrix
-from obligor.features.links import numbered
+from obligor.engine.core import Matrix
+from obligor.engine.links import numbered
 
 
 @dataclass
-class Lesson:
+class EncoderData:
     """The training cases of one fold."""
 
     matrix: Matrix
@@ -23,8 +23,8 @@ class Lesson:
     cutoff: np.ndarray | None = None
     matures: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray, names: list[str]) -> Lesson:
-        return Lesson(self.matrix.select(names, rows), self.y[rows], self.part[rows], self.seed)
+    def take(self, rows: np.ndarray, names: list[str]) -> EncoderData:
+        return EncoderData(self.matrix.select(names, rows), self.y[rows], self.part[rows], self.seed)
 
 
 class Encoder(BaseModel):
@@ -51,14 +51,14 @@ class Encoder(BaseModel):
         """For each output that is only another form of a feature, that feature."""
         return dict.fromkeys(self.outputs, self.stands_for) if self.stands_for else {}
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         return self
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         """One row for each output."""
         raise NotImplementedError
 
-    def fit_transform(self, lesson: Lesson) -> tuple[Self, np.ndarray]:
+    def fit_transform(self, lesson: EncoderData) -> tuple[Self, np.ndarray]:
         """Where it reads the target, each training case is encoded by a fit that left its inner fold out."""
         fitted = self.fit(lesson)
         if not self.reads_target:

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from obligor.encoders.base import Encoder, Lesson
-from obligor.features.engine import Matrix
+from obligor.encoders.base import Encoder, EncoderData
+from obligor.engine.core import Matrix
 
 _MOST_BINS, _LEAST_SHARE = 6, 0.05
 
@@ -71,7 +71,7 @@ class Binned(Encoder):
             bins[matrix[flag] == 1] = at
         return bins
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         fitted = self.model_copy() if self.is_by_hand else self._with_bins(lesson)
         bins, count = fitted.bin_of(lesson.matrix), len(fitted.labels)
         fitted.cases = np.bincount(bins, minlength=count).tolist()
@@ -79,7 +79,7 @@ class Binned(Encoder):
         fitted.values = fitted.evidence.tolist()
         return fitted
 
-    def _with_bins(self, lesson: Lesson) -> Self:
+    def _with_bins(self, lesson: EncoderData) -> Self:
         from optbinning import OptimalBinning
 
         values, levels = lesson.matrix[self.inputs[0]].astype(float), lesson.matrix.levels.get(self.inputs[0])

@@ -7,9 +7,9 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from obligor.encoders.base import Encoder, Lesson, group_keys
-from obligor.features.engine import Matrix
-from obligor.features.values import WORD
+from obligor.encoders.base import Encoder, EncoderData, group_keys
+from obligor.engine.core import Matrix
+from obligor.engine.values import WORD
 
 _WORD_PRIOR = 100
 
@@ -28,7 +28,7 @@ class OneHot(Encoder):
             gap = f"({gap})"
         return {f"{self.inputs[0]}.is.{value or gap}": f"{{}}: is {value or 'missing'}" for value in self.values}
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         groups, keys = group_keys(lesson.matrix, self.inputs)
         ranked = sorted(zip((-np.bincount(groups)).tolist(), keys, strict=True))
         frequent = [key for count, key in ranked[: self.most] if -count >= max(3, len(groups) / 300)]
@@ -40,7 +40,7 @@ class OneHot(Encoder):
         return np.asarray(np.where(np.isnan(codes), -1, codes) == wanted[:, None], np.float32)
 
 
-class Response(Encoder):
+class TargetEncoder(Encoder):
     """Each value's bad rate against the overall one, shrunk by how little the values really differ."""
 
     reads_target: ClassVar[bool] = True
@@ -53,7 +53,7 @@ class Response(Encoder):
     def outputs(self) -> dict[str, str]:
         return {f"{' & '.join(self.inputs)}.response": "{}: bad rate of its value"}
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         groups, keys = group_keys(lesson.matrix, self.inputs)
         counts, bads, rate = np.bincount(groups), np.bincount(groups, lesson.y), lesson.y.mean()
         noise = rate * (1 - rate)
@@ -69,7 +69,7 @@ class Response(Encoder):
         return np.array([[self.lifts.get(key, 0.0) for key in keys]])[:, groups]
 
 
-class Words(Encoder):
+class TextTargetEncoder(Encoder):
     """Free text as the summed evidence of its words, each word's bad rate shrunk toward the overall one."""
 
     reads_target: ClassVar[bool] = True
@@ -81,7 +81,7 @@ class Words(Encoder):
     def outputs(self) -> dict[str, str]:
         return {f"{self.inputs[0]}.words": "{}: bad rate of its words"}
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         groups, texts = group_keys(lesson.matrix, self.inputs)
         counts, excess = Counter[str](), defaultdict[str, float](float)
         residuals = np.bincount(groups, lesson.y - lesson.y.mean())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from obligor.encoders import AnyEncoder
-from obligor.encoders.categories import Response
+from obligor.encoders.categories import TargetEncoder
 from obligor.encoders.groups import Frequency, Rank, ZScore
 from obligor.encoders.models import Imputed, Neighbours, RowModel
 from obligor.errors import SpecError, did_you_mean
@@ -12,7 +12,7 @@ from obligor.features.plan import Field, Node, Pick
 from obligor.features.profile import field_of
 from obligor.features.proposal import Proposal
 from obligor.spec import CASES
-from obligor.spec.settings import Fitted
+from obligor.spec.settings import FittedFeature
 from obligor.tables.database import Database
 
 Planned = tuple[AnyEncoder, list[Node]]
@@ -57,12 +57,12 @@ def _grouping_fields(database: Database, proposal: Proposal) -> dict[str, Node]:
 
 
 def _numbers(nodes: list[Node], kind: str) -> list[Node]:
-    if labels := [node.name for node in nodes if node.is_label]:
+    if labels := [node.name for node in nodes if node.is_categorical]:
         raise SpecError(f"{_WHERE}: {kind} needs numbers, but {labels[0]} holds categories")
     return nodes
 
 
-def _planned(asked: Fitted, database: Database, proposal: Proposal, known: dict[str, Node]) -> list[Planned]:
+def _planned(asked: FittedFeature, database: Database, proposal: Proposal, known: dict[str, Node]) -> list[Planned]:
     if asked.peers and asked.kind not in ("frequency", "zscore", "rank"):
         raise SpecError(f"{_WHERE}: `peers` goes with frequency, zscore and rank, which need no labels")
     if asked.kind == "row_model":
@@ -71,7 +71,7 @@ def _planned(asked: Fitted, database: Database, proposal: Proposal, known: dict[
             raise SpecError(f"{_WHERE}: row_model needs a dated `table`; {did_you_mean(asked.table, dated)}")
         fields: dict[str, Node] = dict(fields_of(database, asked.table))
         columns = find_features(asked.columns, fields, _WHERE) or [
-            field for field in fields.values() if not field.is_label
+            field for field in fields.values() if not field.is_categorical
         ]
         return [row_model(asked.table, _numbers(columns, asked.kind), asked.k)]
     columns, within = find_features(asked.columns, proposal.known, _WHERE), find_features(asked.within, known, _WHERE)
@@ -85,7 +85,9 @@ def _planned(asked: Fitted, database: Database, proposal: Proposal, known: dict[
     for column in columns:
         if asked.kind == "impute":
             others: list[Node] = [
-                node for node in proposal.nodes if isinstance(node, Field) and not node.is_label and node != column
+                node
+                for node in proposal.nodes
+                if isinstance(node, Field) and not node.is_categorical and node != column
             ]
             if not (
                 within := _numbers(find_features(asked.within, known, _WHERE), asked.kind) or others[:_MOST_PREDICTORS]
@@ -94,7 +96,7 @@ def _planned(asked: Fitted, database: Database, proposal: Proposal, known: dict[
         inputs = [column, *within]
         names = [node.name for node in inputs]
         if asked.kind in ("response", "impute"):
-            planned.append(((Response if asked.kind == "response" else Imputed)(inputs=names), inputs))
+            planned.append(((TargetEncoder if asked.kind == "response" else Imputed)(inputs=names), inputs))
         else:
             kind: type[Frequency | ZScore | Rank] = {"frequency": Frequency, "zscore": ZScore, "rank": Rank}[asked.kind]  # type: ignore[assignment]
             planned.append((kind(inputs=names, band=asked.band, from_peers=asked.peers), inputs))

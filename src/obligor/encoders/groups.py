@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from obligor.encoders.base import Encoder, Lesson, group_keys
-from obligor.features.engine import Matrix
+from obligor.encoders.base import Encoder, EncoderData, group_keys
+from obligor.engine.core import Matrix
 from obligor.validation.metrics import rows_by
 
 _QUANTILES = np.linspace(0, 1, 21)
@@ -18,12 +18,12 @@ class WithinGroup(Encoder):
     from_peers: bool = False
     """Its statistics come from whichever cases are given as peers. At fit those are all the cases, in every fold."""
 
-    def fit_transform(self, lesson: Lesson) -> tuple[Self, np.ndarray]:
+    def fit_transform(self, lesson: EncoderData) -> tuple[Self, np.ndarray]:
         return (self, self.transform(lesson.matrix)) if self.from_peers else super().fit_transform(lesson)
 
     def among(self, peers: Matrix) -> Self:
         nothing = np.zeros(peers.values.shape[1])
-        return self.fit(Lesson(peers, nothing, nothing))
+        return self.fit(EncoderData(peers, nothing, nothing))
 
     def _groups(self, matrix: Matrix) -> tuple[np.ndarray, list[str]]:
         return group_keys(matrix, self.inputs[1:], self.band)
@@ -58,7 +58,7 @@ class Frequency(WithinGroup):
         pairs = [(keys[each // len(labels)], labels[each % len(labels)]) for each in cells.tolist()]
         return pairs, cell, np.bincount(groups)[cells // max(len(labels), 1)]
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         pairs, cell, sizes = self._cells(lesson.matrix)
         shares: dict[str, dict[str, float]] = {}
         for (key, label), count, size in zip(pairs, np.bincount(cell).tolist(), sizes.tolist(), strict=True):
@@ -80,7 +80,7 @@ class ZScore(WithinGroup):
     def outputs(self) -> dict[str, str]:
         return self._output("zscore", "standard deviations from the average")
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         present = self._present_by_group(lesson.matrix)
         scales = {
             key: (float(values.mean()), float(values.std(ddof=1))) for key, values in present.items() if np.ptp(values)
@@ -101,7 +101,7 @@ class Rank(WithinGroup):
     def outputs(self) -> dict[str, str]:
         return self._output("rank", "rank")
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         present = self._present_by_group(lesson.matrix)
         return self.model_copy(
             update={"quantiles": {key: np.quantile(v, _QUANTILES).tolist() for key, v in present.items()}}

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from safetensors import numpy as safetensors
 
-from obligor.encoders.base import Encoder, Lesson
+from obligor.encoders.base import Encoder, EncoderData
+from obligor.engine.core import Matrix
 from obligor.execution.folders import Attachment
-from obligor.features.engine import Matrix
 from obligor.learners import LEARNERS
 from obligor.learners.curves import Curves
 from obligor.learners.protocol import Data, Fitted, Task
@@ -64,7 +64,7 @@ class Neighbours(Encoder):
             )
         }
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         step = 1 + len(lesson.y) // _MOST_ROWS
         x, y = lesson.matrix.select(self.inputs).values.T[::step], lesson.y[::step]
         curves = Curves.normalising(x)
@@ -91,7 +91,7 @@ class Imputed(Encoder):
     def outputs(self) -> dict[str, str]:
         return {f"{self.inputs[0]}.imputed": "{}, estimated where missing"}
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         values = lesson.matrix.select(self.inputs).values
         known = values[:, ~np.isnan(values[0])]
         return self.model_copy(update={"booster": _train(known[1:].T, known[0], lesson.seed, objective="regression")})
@@ -132,7 +132,7 @@ class RowModel(Encoder):
         exists = ~np.isnan(rows[:, :, -1])
         return rows[exists], exists
 
-    def fit(self, lesson: Lesson) -> Self:
+    def fit(self, lesson: EncoderData) -> Self:
         rows, exists = self._rows(lesson.matrix)
         return self.model_copy(update={"booster": _train(rows, lesson.y[np.nonzero(exists)[1]], lesson.seed)})
 

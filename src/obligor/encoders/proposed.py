@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from obligor.encoders.applicants import SameApplicant
-from obligor.encoders.categories import Words
+from obligor.encoders.categories import TextTargetEncoder
 from obligor.encoders.declared import Planned
 from obligor.features.plan import Node
 from obligor.features.profile import ColumnProfile
@@ -18,7 +18,7 @@ def unasked_encoders(proposal: Proposal, families: list[str], *, is_forward: boo
     cases = proposal.cases
     for column in cases.labels:
         if "text" in families and column.is_text:
-            yield Words(inputs=[column.field.name]), [column.field]
+            yield TextTargetEncoder(inputs=[column.field.name]), [column.field]
     if "same_applicant" in families and is_forward and cases.engine.database.spec.cases.horizon:
         steady = [
             c for c in [*cases.numbers, *cases.labels] if c.field.holds != "date" and c.field in proposal.family_of

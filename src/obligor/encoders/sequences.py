@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from obligor.encoders.base import Encoder
-from obligor.features.engine import Matrix
+from obligor.engine.core import Matrix
 
 
 class LatestRows(Encoder):

@@ -1,1 +1,1 @@
-"""The plan, its proposal, and the engine that computes it."""
+"""What to compute: the plan, and its proposal."""

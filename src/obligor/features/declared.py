@@ -5,20 +5,20 @@ from itertools import product
 
 import numpy as np
 
+from obligor.engine.core import Engine
+from obligor.engine.statistics import STATISTICS
 from obligor.errors import SpecError, did_you_mean
 from obligor.features.combinations import COMBINATIONS
-from obligor.features.engine import Engine
 from obligor.features.plan import Aggregate, Combine, Condition, Field, Formula, Node, OverHistory, Pick, Probe, Same
 from obligor.features.profile import field_of, scale_of, with_lookups
-from obligor.features.statistics import STATISTICS
-from obligor.spec import CASES, Table
+from obligor.spec import CASES, TableBlock
 from obligor.spec.blocks import Declared
 from obligor.spec.fields import ROW_WINDOW
 from obligor.tables.database import Database
 from obligor.tables.expressions import CUTOFF, inputs
+from obligor.tables.parsing import matches
 from obligor.tables.roles import with_inputs
 from obligor.tables.text import label
-from obligor.tables.typing import matches
 
 
 def obstacle(node: Node, database: Database) -> str | None:
@@ -27,7 +27,7 @@ def obstacle(node: Node, database: Database) -> str | None:
         return None
     stat, link = STATISTICS[node.stat], database.spec.tables[node.table]
     by_rows = ROW_WINDOW.fullmatch(node.window)
-    if node.of is not None and node.of.is_label and not stat.takes_labels:
+    if node.of is not None and node.of.is_categorical and not stat.takes_labels:
         return f"{node.stat} needs numbers, but {node.of.name} holds categories; name one value, as column=value"
     if (stat.needs_time or not by_rows) and not link.is_dated:
         return f"{node.name} needs the table's `time` or `offset`"
@@ -42,7 +42,7 @@ def _checked(nodes: Sequence[Node], database: Database, where: str) -> Sequence[
     return nodes
 
 
-def check_statistics(name: str, link: Table) -> Iterator[str]:
+def check_statistics(name: str, link: TableBlock) -> Iterator[str]:
     for stat in [*(link.stats or []), *(stat for each in link.features for stat in [*each.stats, *each.then])]:
         if stat not in STATISTICS:
             yield f"[tables.{name}]: no statistic {stat!r}; {did_you_mean(stat, STATISTICS)}"
@@ -102,8 +102,8 @@ def _declared(database: Database, table: str, declared: Declared, fields: dict[s
         name, is_indicator, value = pattern.partition("=")
         if found := [field for each, field in fields.items() if matches(each, [pattern])]:
             columns += found
-            named.update(found if "*" not in pattern or all(field.is_label for field in found) else ())
-        elif (field := find(name, fields)).is_label and is_indicator:
+            named.update(found if "*" not in pattern or all(field.is_categorical for field in found) else ())
+        elif (field := find(name, fields)).is_categorical and is_indicator:
             is_key = database.schema.tables[field.table].columns[field.column].kind == "key"
             columns.append(Probe(field, "is", value if is_key else label(value)))
         else:
@@ -119,7 +119,7 @@ def _declared(database: Database, table: str, declared: Declared, fields: dict[s
         return [Pick(table, column, tuple(subset), declared.name, position) for position, column in picked]
     nodes: list[Node] = []
     for column, stat, window in product(columns or [None], declared.stats, declared.windows):
-        if column and column.is_label and column not in named and not STATISTICS[stat].takes_labels:
+        if column and column.is_categorical and column not in named and not STATISTICS[stat].takes_labels:
             continue  # A pattern that finds both kinds of column gives each the statistics that suit it.
         rows, called = tuple(subset), declared.name
         if declared.by and not ROW_WINDOW.fullmatch(window):
@@ -176,7 +176,7 @@ def combined_features(engine: Engine, known: dict[str, Node], cases: np.ndarray)
             parts = tuple(find_features(recipe.of, known, where))
             if combination.arity not in (None, len(parts)):
                 raise SpecError(f"{where}: {recipe.op} takes {combination.arity} features, not {len(parts)}")
-            kinds = {part.is_label for part in parts}
+            kinds = {part.is_categorical for part in parts}
             if recipe.op != "missing" and (len(kinds) > 1 or (True in kinds and not combination.takes_labels)):
                 raise SpecError(f"{where}: {recipe.op} cannot take categories here; name numbers only")
             scales = tuple(map(scale_of, engine.compute(parts, cases).values)) if recipe.op == "normalised_sum" else ()

@@ -59,7 +59,7 @@ def aggregates(history: HistoryProfile) -> Proposals:
             yield from _at(5, _aggregates(history, column.field, "first", whole))
     for column in [*history.labels, *history.ids]:
         yield from _at(2, _aggregates(history, column.field, "distinct", history.both))
-        if column.field.is_label and column.distinct <= 200:
+        if column.field.is_categorical and column.distinct <= 200:
             yield from _at(2, _aggregates(history, column.field, "last mode", whole))
     for indicator in [*_indicators(history, 8, 0.001), *_flags(history)]:
         yield from _at(2, _aggregates(history, indicator, "share", whole))

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, cast
 
 import pydantic
 
+from obligor.engine.statistics import STATISTICS
 from obligor.features.combinations import COMBINATIONS
-from obligor.features.statistics import STATISTICS
 from obligor.spec import CASES, Duration
 from obligor.spec.fields import ROW_WINDOW
 from obligor.tables.expressions import inputs
@@ -26,7 +26,7 @@ class Feature:
         return ()
 
     @property
-    def is_label(self) -> bool:
+    def is_categorical(self) -> bool:
         """Whether its values are categories rather than numbers."""
         return False
 
@@ -76,7 +76,7 @@ class Field(Feature):
     type: Literal["field"] = "field"
 
     @property
-    def is_label(self) -> bool:
+    def is_categorical(self) -> bool:
         return self.holds == "label"
 
     @cached_property
@@ -202,8 +202,8 @@ class Aggregate(OverHistory):
     type: Literal["aggregate"] = "aggregate"
 
     @property
-    def is_label(self) -> bool:
-        return self.of is not None and self.of.is_label and STATISTICS[self.stat].gives_label
+    def is_categorical(self) -> bool:
+        return self.of is not None and self.of.is_categorical and STATISTICS[self.stat].gives_label
 
     def spell(self, within: str | None) -> str:
         per = f".per_{self.per}" if self.per else ""
@@ -229,8 +229,8 @@ class Pick(OverHistory):
     type: Literal["pick"] = "pick"
 
     @property
-    def is_label(self) -> bool:
-        return self.of is not None and self.of.is_label
+    def is_categorical(self) -> bool:
+        return self.of is not None and self.of.is_categorical
 
     def spell(self, within: str | None) -> str:
         return f"{self._spell_rows()}.{self._spell_column() if self.of else 'age'}.row{self.position}"
@@ -255,8 +255,8 @@ class Combine(Feature):
         return self.of
 
     @property
-    def is_label(self) -> bool:
-        return COMBINATIONS[self.op].takes_labels and self.of[0].is_label
+    def is_categorical(self) -> bool:
+        return COMBINATIONS[self.op].takes_labels and self.of[0].is_categorical
 
     def spell(self, within: str | None) -> str:
         names, symbol = [_bracketed(part, within) for part in self.of], COMBINATIONS[self.op].symbol

@@ -8,17 +8,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from obligor.features.engine import Engine
+from obligor.engine.core import Engine
+from obligor.engine.rows import Rows, Slices
+from obligor.engine.sampling import SAMPLE_ROWS
+from obligor.engine.values import WORD
 from obligor.features.plan import Field
-from obligor.features.rows import Rows, Slices
-from obligor.features.values import WORD
 from obligor.spec import CASES, DAY, Duration
 from obligor.tables.database import Database
+from obligor.tables.parsing import matches
 from obligor.tables.roles import time_column
-from obligor.tables.typing import matches
 
-_SAMPLE_CASES = 20_000
-SAMPLE_ROWS = 150_000
 _DAY_WINDOWS = ["1d", "7d", "14d", "30d", "90d", "180d", "1y", "2y", "5y"]
 _MONTH_WINDOWS = ["1mo", "3mo", "6mo", "1y", "2y", "5y"]
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|key)$|^(sk_)?id[\W_])|[a-z](Id|ID|Idx)$")
@@ -89,7 +88,7 @@ class ColumnProfile:
 
     @cached_property
     def is_text(self) -> bool:
-        if not self.field.is_label or self.distinct < max(100, self.filled / 20):
+        if not self.field.is_categorical or self.distinct < max(100, self.filled / 20):
             return False
         return np.mean([" " in self.levels[int(code)] for code in self.counts[0][:: self.distinct // 100]]).item() > 0.2
 
@@ -135,7 +134,7 @@ class Profile:
     def _profile(self, field: Field) -> ColumnProfile:
         reader, table = self.engine.reader, self.engine.database.tables[field.table]
         column = ColumnProfile(
-            field, reader.values(field, self.rows), reader.levels(field) if field.is_label else [], []
+            field, reader.values(field, self.rows), reader.levels(field) if field.is_categorical else [], []
         )
         if field.holds != "number" or table.schema.columns[field.column].kind != "number":
             return column
@@ -160,14 +159,14 @@ class Profile:
     @cached_property
     def ids(self) -> list[ColumnProfile]:
         def is_unique_label(column: ColumnProfile) -> bool:
-            return column.field.is_label and not column.is_text and column.distinct > max(50, 0.9 * column.filled)
+            return column.field.is_categorical and not column.is_text and column.distinct > max(50, 0.9 * column.filled)
 
         return [column for column in self.columns if self._is_id(column) or is_unique_label(column)]
 
     @cached_property
     def numbers(self) -> list[ColumnProfile]:
         ids = {column.field for column in self.ids}
-        return [column for column in self.columns if not column.field.is_label and column.field not in ids]
+        return [column for column in self.columns if not column.field.is_categorical and column.field not in ids]
 
     @cached_property
     def amounts(self) -> list[ColumnProfile]:
@@ -177,7 +176,7 @@ class Profile:
     @cached_property
     def labels(self) -> list[ColumnProfile]:
         ids = {column.field for column in self.ids}
-        return [column for column in self.columns if column.field.is_label and column.field not in ids]
+        return [column for column in self.columns if column.field.is_categorical and column.field not in ids]
 
     @cached_property
     def families(self) -> dict[str, list[ColumnProfile]]:
@@ -245,14 +244,6 @@ class HistoryProfile(Profile):
         return list(dict.fromkeys([*pairwise(self.windows), *((w, self.whole) for w in self.windows[:-1])]))
 
 
-def sample_cases(database: Database, cases: np.ndarray) -> np.ndarray:
-    """Some of the cases, in an order that depends on their ids and not on the file."""
-    hashes = database.ids.hash_rows().to_numpy()[cases]
-    lowest = np.flatnonzero(hashes <= np.uint64(min(2**64 - 1, 2**64 * _SAMPLE_CASES // len(cases))))
-    lowest = lowest if len(lowest) > 100 else np.arange(len(cases))
-    return cases[lowest[np.argsort(hashes[lowest], kind="stable")[: 2 * _SAMPLE_CASES]]]
-
-
 def profile_history(engine: Engine, table: str, cases: Profile) -> HistoryProfile:
-    pilot = engine.pilot(table, cases.rows.positions)
-    return HistoryProfile(pilot, pilot.view.sample(table, cases.rows.positions, SAMPLE_ROWS), cases)
+    sample_engine = engine.sample_engine(table, cases.rows.positions)
+    return HistoryProfile(sample_engine, sample_engine.view.sample(table, cases.rows.positions, SAMPLE_ROWS), cases)

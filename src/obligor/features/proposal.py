@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from obligor.engine.core import Engine
+from obligor.engine.program import depends_on_case
+from obligor.engine.sampling import sample_cases
+from obligor.engine.statistics import STATISTICS
 from obligor.errors import SpecError, did_you_mean
 from obligor.features.declared import (
     check_statistics,
@@ -15,14 +19,11 @@ from obligor.features.declared import (
     history_features,
     obstacle,
 )
-from obligor.features.engine import Engine
 from obligor.features.families import FAMILIES
 from obligor.features.plan import Aggregate, Field, Node, OverHistory, Pick
-from obligor.features.profile import HistoryProfile, Profile, profile_history, sample_cases
-from obligor.features.program import depends_on_case
-from obligor.features.statistics import STATISTICS
+from obligor.features.profile import HistoryProfile, Profile, profile_history
 from obligor.spec import CASES, Spec
-from obligor.tables.typing import matches
+from obligor.tables.parsing import matches
 
 DECLARED = "declared"
 _MOST_REREADS = 30  # How many times over a feature may read a table whose rows many cases share.

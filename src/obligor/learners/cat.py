@@ -23,7 +23,7 @@ class _Deadline:
         self.task = task
 
     def after_iteration(self, _info: Any) -> bool:
-        return not self.task.is_late()
+        return not self.task.is_past_deadline()
 
 
 def _pool(data: Data, threads: int) -> catboost.Pool:

@@ -53,7 +53,7 @@ class LightBooster:
             is_finished = booster.update()
             if not valid or (done % 3 == 0 and least - 1e-6 > (loss := booster.eval_valid()[0][2])):
                 best, least = done, loss if valid else least
-            if is_finished or done - best > task.patience or task.is_late():
+            if is_finished or done - best > task.patience or task.is_past_deadline():
                 break
         return cls(booster.model_to_string(num_iteration=best or done), best or done)
 

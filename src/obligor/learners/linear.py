@@ -55,7 +55,7 @@ class Logistic:
             if loss > least - 1e-5:
                 break
             best, least, size = np.append(slope * weights[:-1], slope * weights[-1] + shift), loss, trial
-            if task.is_late():
+            if task.is_past_deadline():
                 break
         return cls._folded(curves, gappy, bent, best[:-1], best[-1], size)
 
@@ -81,7 +81,7 @@ class Logistic:
                 curvature = lu_factor(scaled.T @ scaled + np.diag(penalty))
             gradient = slopes.astype(np.float32) @ inputs + penalty * weights
             step = lu_solve(curvature, gradient)
-            if gradient @ step < 0.02 or (number and task.is_late()):
+            if gradient @ step < 0.02 or (number and task.is_past_deadline()):
                 break
             while (tried := at(weights - step))[0] > loss and np.abs(step).max() > 1e-6:
                 step /= 2

@@ -47,7 +47,7 @@ class Perceptron:
             loss = log_loss(valid.y, _forward(averaged, checks), valid.weight) if valid else -epoch
             if loss < least:
                 best, least, model.size = averaged, loss, epoch
-            if epoch - model.size >= _PATIENCE or task.is_late():
+            if epoch - model.size >= _PATIENCE or task.is_past_deadline():
                 break
         model.arrays = model.arrays | best
         return model

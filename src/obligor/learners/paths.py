@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 from scipy import sparse
 
-from obligor.features.compiling import kernel
+from obligor.engine.compiling import kernel
 
 
 @kernel(types.int32[:, ::1], *[types.int64[::1]] * 3, types.float64[::1], types.float64[:, ::1])

@@ -30,7 +30,7 @@ class Task:
     monotone: np.ndarray | None = None
     seed: int = 0
     threads: int = 1
-    is_late: Callable[[], bool] = lambda: False
+    is_past_deadline: Callable[[], bool] = lambda: False
     """Once this is true, the learner returns what it has."""
     sequences: tuple[tuple[int, int], ...] = ()
     """The rows and width of each sequence that `x` ends with. The latest row is first, and each ends with its age."""

@@ -40,7 +40,9 @@ class ShapView:
             out = part == number
             others = Data(train.x[~out, : task.flat], train.y[~out], train.weight[~out])
             boosters.append(
-                LightBooster.fit(Task(others, None, _ROUNDS, settings, None, task.seed, task.threads, task.is_late))
+                LightBooster.fit(
+                    Task(others, None, _ROUNDS, settings, None, task.seed, task.threads, task.is_past_deadline)
+                )
             )
             seen[out, : task.flat] = boosters[-1].shap_values(train.x[out, : task.flat], task.threads)
         return cls(boosters), seen

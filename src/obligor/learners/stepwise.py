@@ -30,7 +30,11 @@ class Stepwise:
         required = task.settings.get("required", 0)
         chosen, waiting = [x.shape[1] - 1, *range(required)], list(range(required, x.shape[1] - 1))
         weights = _solve(x[:, chosen], y, weight)
-        while waiting and len(chosen) <= task.settings.get("most", 12) and not (len(chosen) > 1 and task.is_late()):
+        while (
+            waiting
+            and len(chosen) <= task.settings.get("most", 12)
+            and not (len(chosen) > 1 and task.is_past_deadline())
+        ):
             p = expit(x[:, chosen] @ weights)
             root = np.sqrt(weight * p * (1 - p))[:, None]
             inside, outside = x[:, chosen] * root, x[:, waiting] * root

@@ -16,7 +16,7 @@ class _Deadline(xgboost.callback.TrainingCallback):
         self.task = task
 
     def after_iteration(self, *_: Any) -> bool:
-        return self.task.is_late()
+        return self.task.is_past_deadline()
 
 
 class XGBooster:

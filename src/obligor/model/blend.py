@@ -8,8 +8,8 @@ from pydantic import BaseModel, field_validator
 
 from obligor.encoders import AnyEncoder
 from obligor.encoders.groups import WithinGroup
+from obligor.engine.core import Matrix
 from obligor.execution.folders import Attachment
-from obligor.features.engine import Matrix
 from obligor.features.plan import Node
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Fitted

@@ -28,7 +28,7 @@ from obligor.model.plan import FeaturePlan
 from obligor.model.reasons import Baseline, Wording, read_wording, write_wording
 from obligor.model.reference import Reference
 from obligor.model.scorecard import Scorecard
-from obligor.tables.outputs import check_is_no_input
+from obligor.sources.outputs import check_is_no_input
 
 FORMAT = 3
 

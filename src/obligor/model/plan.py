@@ -13,14 +13,14 @@ from obligor.cases.labels import read_labels
 from obligor.cases.made_tables import outcomes
 from obligor.cases.sample import usable_cases
 from obligor.cases.snapshots import coming_cutoff, snapshots
+from obligor.engine.checks import Extent, Freshness, check_freshness, measure_freshness
+from obligor.engine.core import Engine, needed_columns
+from obligor.engine.partitions.reading import open_log, read
+from obligor.engine.program import Program
 from obligor.errors import DataError, did_you_mean
+from obligor.execution.context import ExecutionContext
 from obligor.execution.folders import Attachment
-from obligor.execution.site import Site
-from obligor.features.checks import Extent, Freshness, check_freshness, measure_freshness
-from obligor.features.engine import Engine, needed_columns
 from obligor.features.plan import Node, Source
-from obligor.features.program import Program
-from obligor.partitions.reading import open_log, read
 from obligor.spec import CASES, Spec
 from obligor.tables.loading import read_by_sql, read_tables
 from obligor.tables.schema import Column, Schema
@@ -75,19 +75,19 @@ class FeaturePlan(BaseModel):
         allow_stale: Collection[str] = (),
         with_labels: bool = False,
         also: Collection[Source] = (),
-        site: Site | None = None,
+        context: ExecutionContext | None = None,
     ) -> Engine:
         """Read new cases, and the tables that their features need. `also` names further columns to read."""
         if cutoff is not None and cases is not None:
             raise DataError("given cases carry their own cutoffs; pass either the cases or a cutoff")
         sources = self.sources(tables or {}, allow_stale)
-        sources[CASES] = self._coming_cases(sources, cutoff, site) if cases is None else _as_source(cases)
+        sources[CASES] = self._coming_cases(sources, cutoff, context) if cases is None else _as_source(cases)
         needed = self._labelling() if with_labels else {}
         needed = {name: self.needed.get(name, set()) | needed.get(name, set()) for name in self.needed | needed}
         for table, column in also:
             needed |= {step: set() for step in self.spec.path(table) if step not in needed}
             needed[table].add(column)
-        engine = read(self.spec, self.types, needed, sources, site)
+        engine = read(self.spec, self.types, needed, sources, context)
         for name in set(self.freshness).difference(allow_stale, self.made):
             check_freshness(engine.view, name, self.freshness[name], Extent.of(engine.database, name))
         return engine
@@ -126,10 +126,10 @@ class FeaturePlan(BaseModel):
         usable, _ = usable_cases(labels)
         return outcomes(database.with_cases(usable), link, labels.bad[usable])
 
-    def _coming_cases(self, sources: Sources, cutoff: str | None, site: Site | None) -> pl.DataFrame:
+    def _coming_cases(self, sources: Sources, cutoff: str | None, context: ExecutionContext | None) -> pl.DataFrame:
         if not self.spec.cases.events:
             raise DataError("give the cases to score; only a model built from an event log can make its own")
-        log = open_log(self.spec, self.types, sources, site)
+        log = open_log(self.spec, self.types, sources, context)
         return snapshots(log, coming_cutoff(log.database, cutoff))
 
 

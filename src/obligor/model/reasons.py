@@ -12,9 +12,9 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from obligor.encoders.groups import WithinGroup
+from obligor.engine.core import Matrix
 from obligor.errors import ModelError
 from obligor.execution.folders import WORDING
-from obligor.features.engine import Matrix
 from obligor.features.plan import ROWS, Combine, Formula, Node, OverHistory, Probe
 from obligor.model.blend import Blend
 from obligor.spec import CASES

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from obligor.features.engine import Engine
+from obligor.engine.core import Engine
 from obligor.features.plan import Aggregate
 from obligor.features.profile import with_lookups
 from obligor.spec import CASES

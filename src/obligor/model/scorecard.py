@@ -5,7 +5,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from obligor.encoders.bins import Binned
-from obligor.features.engine import Matrix
+from obligor.engine.core import Matrix
 from obligor.learners.stepwise import Stepwise
 from obligor.model.blend import Bag, Blend, Member
 from obligor.spec.settings import Points

@@ -10,11 +10,11 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
+from obligor.engine.core import Engine, Matrix
 from obligor.errors import DataError
+from obligor.execution.context import ExecutionContext, ExecutionOptions
 from obligor.execution.notebook import framed
 from obligor.execution.progress import step
-from obligor.execution.site import Site, SiteOptions
-from obligor.features.engine import Engine, Matrix
 from obligor.model.blend import Blend
 from obligor.model.folder import Contents, check_destination, fingerprint, read_folder, wording_in, write_folder
 from obligor.model.plan import Sources
@@ -23,10 +23,10 @@ from obligor.model.reasons import (
     Explainer,
     Reason,
 )
+from obligor.sources.outputs import paths_of
+from obligor.sources.swapping import swapped_sources
 from obligor.spec import CASES
-from obligor.tables.layout import Layout
-from obligor.tables.outputs import paths_of
-from obligor.tables.swapping import swapped_sources
+from obligor.tables.layout import OutputColumns
 from obligor.validation.calibration import grade_of
 from obligor.validation.metrics import sigmoid
 
@@ -86,7 +86,7 @@ class Model:
         allow_stale: Collection[str] = (),
         swap: Mapping[str, str] | None = None,
         columns: Sequence[str] = (),
-        **site: Unpack[SiteOptions],
+        **context: Unpack[ExecutionOptions],
     ) -> Iterator[pl.DataFrame]:
         """The rows of `predict`, some thousands at a time.
 
@@ -99,10 +99,10 @@ class Model:
         """
         if top_per is not None and top is None:
             raise DataError(f"say how many scores to keep for each {top_per}, such as --top 10")
-        layout, tables = Layout(columns), {**swapped_sources(self.plan.spec, swap or {}), **(tables or {})}
-        with Site(**site, keeps_work=False) as place:
+        layout, tables = OutputColumns(columns), {**swapped_sources(self.plan.spec, swap or {}), **(tables or {})}
+        with ExecutionContext(**context, keeps_work=False) as place:
             blend = self.blend_for(peers, tables, allow_stale, place)
-            engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale, site=place)
+            engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale, context=place)
             ids, done = engine.database.ids, 0
             step(f"Scoring {ids.height:,} cases")
             task = partial(self._portable()._scores, blend, decisions or reasons, reasons)
@@ -127,11 +127,11 @@ class Model:
         return scores.hstack(_reason_columns(self.reasons(blend, matrix))) if reasons else scores
 
     def explain(
-        self, cases: Any, tables: Sources | None = None, *, peers: Any = None, **site: Unpack[SiteOptions]
+        self, cases: Any, tables: Sources | None = None, *, peers: Any = None, **context: Unpack[ExecutionOptions]
     ) -> pl.DataFrame:
         """Each case's log-odds of bad, as a `baseline` plus one column for each reason code."""
-        with Site(**site, keeps_work=False) as place:
-            blend, engine = self.blend_for(peers, tables, (), place), self.plan.open(cases, tables, site=place)
+        with ExecutionContext(**context, keeps_work=False) as place:
+            blend, engine = self.blend_for(peers, tables, (), place), self.plan.open(cases, tables, context=place)
             task = partial(self.explainer.contributions, blend)
             parts = np.concatenate(list(engine.in_batches(self.plan.program, task)), axis=1)
         columns = {reason.code: part for reason, part in zip(self.explainer.reasons, parts, strict=True)}
@@ -150,7 +150,11 @@ class Model:
         return self.explainer.adverse(blend, matrix, self.plan.spec.points.factor)
 
     def blend_for(
-        self, peers: Any, tables: Sources | None, allow_stale: Collection[str] = (), site: Site | None = None
+        self,
+        peers: Any,
+        tables: Sources | None,
+        allow_stale: Collection[str] = (),
+        context: ExecutionContext | None = None,
     ) -> Blend:
         if self.blend.needs_peers != (peers is not None):
             raise DataError(
@@ -160,7 +164,7 @@ class Model:
             )
         if peers is None:
             return self.blend
-        return self.blend_among(self.plan.open(peers, tables, allow_stale=allow_stale, site=site))
+        return self.blend_among(self.plan.open(peers, tables, allow_stale=allow_stale, context=context))
 
     def blend_among(self, peers: Engine) -> Blend:
         return self.blend.among_peers(peers.compute(self.plan.program)) if self.blend.needs_peers else self.blend

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from obligor.features.engine import Engine, Matrix
+from obligor.engine.core import Engine, Matrix
 from obligor.model.reference import days_since_a_row
 from obligor.model.scorer import Model
 from obligor.monitor import drift

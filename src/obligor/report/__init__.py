@@ -13,8 +13,8 @@ from obligor.errors import DataError
 from obligor.execution.files import replacing
 from obligor.execution.notebook import framed
 from obligor.report.page import render
-from obligor.tables.outputs import check_output
-from obligor.tables.writing import workbook_of
+from obligor.sources.outputs import check_output
+from obligor.sources.writing import workbook_of
 
 
 @dataclass(repr=False)

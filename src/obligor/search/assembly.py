@@ -95,7 +95,7 @@ class Refit:
                 self.prepared[at],
                 candidate,
                 threads=threads,
-                is_late=self._is_late,
+                is_past_deadline=self._is_late,
                 size=trial.size_for(rows(job)),
             )
             return None if self._is_late() else fit

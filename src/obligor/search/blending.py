@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from obligor.search.problem import thin
+from obligor.search.problem import downsample
 from obligor.validation.calibration import logistic_line, shift_to
 from obligor.validation.metrics import Metric, Outcomes, auroc, log_loss, sigmoid
 
@@ -27,7 +27,7 @@ class Weights:
 
 def blend(scores: np.ndarray, outcomes: Outcomes, fold: np.ndarray, metric: Metric, method: str, seed: int) -> Weights:
     """`scores` has one row for each member. No weight is negative, so monotone members give a monotone blend."""
-    rows, odds = thin(outcomes.y, _ROWS, seed)
+    rows, odds = downsample(outcomes.y, _ROWS, seed)
     few = outcomes[rows]
     few = Outcomes(few.y, few.weight * np.where(few.y, 1, odds), few.period)
     # A member must rank within each fold. Its level in one fold against another is luck, or a clock.

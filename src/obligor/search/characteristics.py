@@ -19,7 +19,7 @@ def characteristics(problem: Problem, ranked: list[str]) -> list[Planned]:
     }
     flags: dict[Node, list[Probe]] = {}
     for node in (nodes[name] for name in problem.candidates):
-        if isinstance(node, Probe) and node.test == "is" and not node.of.is_label:
+        if isinstance(node, Probe) and node.test == "is" and not node.of.is_categorical:
             flags.setdefault(node.of, []).append(node)
     # A flag is a bin of its own field, not a characteristic.
     offered = [
@@ -36,14 +36,18 @@ def characteristics(problem: Problem, ranked: list[str]) -> list[Planned]:
         )
         if node in by_hand:
             bins = by_hand[node]
-            if any(isinstance(each, list) != node.is_label for each in bins):
+            if any(isinstance(each, list) != node.is_categorical for each in bins):
                 wanted = (
-                    'lists of categories, such as [["a", "b"], ["c"]]' if node.is_label else "edges, such as [10, 20]"
+                    'lists of categories, such as [["a", "b"], ["c"]]'
+                    if node.is_categorical
+                    else "edges, such as [10, 20]"
                 )
                 raise SpecError(f"scorecard.bins: {node.name} takes {wanted}")
             binned.groups = (
-                [list(map(label, each)) for each in bins if isinstance(each, list)] if node.is_label else None
+                [list(map(label, each)) for each in bins if isinstance(each, list)] if node.is_categorical else None
             )
-            binned.edges = None if node.is_label else sorted({each for each in bins if not isinstance(each, list)})
+            binned.edges = (
+                None if node.is_categorical else sorted({each for each in bins if not isinstance(each, list)})
+            )
         planned.append((binned, [node, *own]))
     return planned

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from obligor.encoders.categories import Response
+from obligor.encoders.categories import TargetEncoder
 from obligor.encoders.declared import Planned, row_model
 from obligor.encoders.groups import ZScore
 from obligor.encoders.models import Neighbours
@@ -13,9 +13,9 @@ from obligor.features.plan import Field, Node, Probe
 from obligor.features.proposal import is_banned
 from obligor.model.blend import finite
 from obligor.search.characteristics import characteristics
-from obligor.search.crowding import crowd_weights
+from obligor.search.cluster_weights import cluster_weights
 from obligor.search.pairs import case_pairs, row_pairs
-from obligor.search.problem import Problem, thin
+from obligor.search.problem import Problem, downsample
 from obligor.search.selection import STEPS, Screen
 from obligor.search.sequences import sequences
 from obligor.validation.metrics import Outcomes
@@ -41,9 +41,9 @@ class Choice:
         return [*(problem.store.nodes[name] for name in self.kept), *encoded]
 
 
-def choose(problem: Problem, train: np.ndarray, threads: int, is_late: Callable[[], bool]) -> Choice:
-    weight = problem.fit_weight * crowd_weights(problem, train)
-    screen = _screen(problem, train, weight, threads, is_late)
+def choose(problem: Problem, train: np.ndarray, threads: int, is_past_deadline: Callable[[], bool]) -> Choice:
+    weight = problem.fit_weight * cluster_weights(problem, train)
+    screen = _screen(problem, train, weight, threads, is_past_deadline)
     dropped: dict[str, str] = {}
     for step in problem.steps:
         drops = {name: why for name, why in STEPS[step](screen).items() if name not in problem.forced}
@@ -69,17 +69,23 @@ def _screen(
     train: np.ndarray,
     weight: np.ndarray,
     threads: int,
-    is_late: Callable[[], bool],
+    is_past_deadline: Callable[[], bool],
 ) -> Screen:
     most = min(problem.most_rows, max(5000, _SCREEN_CELLS * problem.most_rows // 30_000 // len(problem.candidates)))
     store = problem.screening
     train = train if store.cases is None else train[np.isin(train, store.cases)]
-    cases = train[thin(problem.y[train], most, problem.seed)[0]]
+    cases = train[downsample(problem.y[train], most, problem.seed)[0]]
     taught = problem.lesson(store, problem.candidates, cases)
     values = finite(taught.matrix.values)
     for row, node in enumerate(taught.matrix.nodes):
-        if node.is_label and len(taught.matrix.levels[node.name]) > 2 and np.ptp(np.nan_to_num(values[row], nan=-1)):
-            values[row] = Response(inputs=[node.name]).fit_transform(problem.lesson(store, [node.name], cases))[1][0]
+        if (
+            node.is_categorical
+            and len(taught.matrix.levels[node.name]) > 2
+            and np.ptp(np.nan_to_num(values[row], nan=-1))
+        ):
+            values[row] = TargetEncoder(inputs=[node.name]).fit_transform(problem.lesson(store, [node.name], cases))[1][
+                0
+            ]
     outcomes = Outcomes(taught.y, weight[cases] / weight[cases].mean(), problem.outcomes.period[cases])
     cutoff = None if problem.people.cutoff is None else problem.people.cutoff[cases]
     return Screen(
@@ -92,7 +98,7 @@ def _screen(
         problem.metric,
         problem.seed,
         threads,
-        is_late,
+        is_past_deadline,
     )
 
 
@@ -107,13 +113,13 @@ def _pairs(problem: Problem, screen: Screen, train: np.ndarray) -> list[str]:
 def _proposed_encoders(problem: Problem, kept: list[str], screen: Screen) -> list[Planned]:
     nodes = [problem.store.nodes[name] for name in kept if name not in problem.monotone]
     coarse = {name for name, row in zip(screen.names, screen.values, strict=True) if len(np.unique(row[:500])) <= 10}
-    numbers = [node for node in nodes[:60] if not node.is_label and node.name not in coarse]
+    numbers = [node for node in nodes[:60] if not node.is_categorical and node.name not in coarse]
     planned = list(problem.unasked)
     if "neighbours" in problem.families and len(numbers) > 1:
         k = int(np.clip(20 / max(problem.y.mean(), 0.04), 5, len(screen.y) // 10 + 5))
         planned.append((Neighbours(inputs=[node.name for node in numbers[:4]], k=k), numbers[:4]))
     if "groups" in problem.families:
-        labels = [node for node in nodes if node.is_label and isinstance(node, Field)][:2]
+        labels = [node for node in nodes if node.is_categorical and isinstance(node, Field)][:2]
         planned += [(ZScore(inputs=[n.name, label.name]), [n, label]) for n in numbers[:4] for label in labels]
     if "row_model" in problem.families:
         for history in problem.histories:

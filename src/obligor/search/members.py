@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from obligor.execution.site import Site
+from obligor.execution.context import ExecutionContext
 from obligor.execution.workers import fingerprint
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Fitted, Task
@@ -17,7 +17,7 @@ from obligor.learners.shap import ShapView, fit_on_shap
 from obligor.model.blend import Member
 from obligor.search.portfolio import Candidate
 from obligor.search.preparation import Prepared
-from obligor.search.problem import Problem, runs, thin
+from obligor.search.problem import Problem, downsample, runs
 
 _NETWORK_CHECKS = 10_000  # Validation cases enough to stop a network, which scores them all at every check.
 
@@ -99,7 +99,7 @@ def train(
     candidate: Candidate,
     *,
     threads: int,
-    is_late: Callable[[], bool],
+    is_past_deadline: Callable[[], bool],
     valid: tuple[np.ndarray, np.ndarray] | None = None,
     size: float | None = None,
 ) -> Trained:
@@ -112,7 +112,7 @@ def train(
         cutoff = problem.people.cutoff[prepared.train]
         recent = at[cutoff >= np.quantile(cutoff, 1 - candidate.recent, method="lower")]
         at = recent if problem.people.has_both(prepared.train[recent], 2) else at
-    kept, odds = thin(problem.y[prepared.train[at]], problem.most_rows, seed)
+    kept, odds = downsample(problem.y[prepared.train[at]], problem.most_rows, seed)
     at, odds = at[kept], odds * prepared.odds
     y, weight = problem.y[prepared.train[at]], prepared.weight[at]
     if candidate.strata:
@@ -124,10 +124,12 @@ def train(
     checks = None
     if valid:
         most = min(problem.most_rows // 2, _NETWORK_CHECKS) if learner.is_neural else problem.most_rows // 2
-        few, own_odds = thin(problem.y[valid[0]], most, seed)
+        few, own_odds = downsample(problem.y[valid[0]], most, seed)
         cases = valid[0][few]
         checks = _data(valid[1], rows, few, problem.y[cases], problem.fit_weight[cases], bad_weight * odds / own_odds)
-    task = Task(data, checks, size, candidate.settings, constraints(problem, prepared, rows), seed, threads, is_late)
+    task = Task(
+        data, checks, size, candidate.settings, constraints(problem, prepared, rows), seed, threads, is_past_deadline
+    )
     if candidate.learner == "scorecard":  # More evidence of good may never raise the risk.
         card, task.monotone = problem.spec.scorecard, np.full(len(rows), -1)
         task.settings = {"required": len(card.bins), "most": card.size}
@@ -139,7 +141,7 @@ def train(
             task.unlabelled = prepared.unlabelled[rows].T
     is_on_shap = learner.on_shap or candidate.learner in rules.shap
     gathering = time.perf_counter() - started
-    shap, fitted, seconds = _once(problem.site, candidate.learner, task, is_on_shap)
+    shap, fitted, seconds = _once(problem.context, candidate.learner, task, is_on_shap)
     return Trained(candidate, fitted, rows, -float(np.log(odds * bad_weight)), len(at), gathering + seconds, shap)
 
 
@@ -149,15 +151,15 @@ def _fitted(name: str, task: Task, is_on_shap: bool) -> Fit:
     return shap, fitted, time.perf_counter() - started
 
 
-def _once(site: Site, name: str, task: Task, is_on_shap: bool) -> Fit:
+def _once(context: ExecutionContext, name: str, task: Task, is_on_shap: bool) -> Fit:
     """In a large job, a fit runs on a worker, and is kept under a hash of all that it read."""
-    if not site.is_in_use:
+    if not context.is_in_use:
         return _fitted(name, task, is_on_shap)
-    identity = fingerprint(name, is_on_shap, replace(task, is_late=bool))
-    if (fit := site.scratch.recall(identity)) is None:
-        fit = site.workers.call(partial(_fitted, name, task, is_on_shap))
-        if not task.is_late():
-            site.scratch.keep(identity, fit)
+    identity = fingerprint(name, is_on_shap, replace(task, is_past_deadline=bool))
+    if (fit := context.scratch.recall(identity)) is None:
+        fit = context.workers.call(partial(_fitted, name, task, is_on_shap))
+        if not task.is_past_deadline():
+            context.scratch.keep(identity, fit)
     return cast(Fit, fit)
 
 

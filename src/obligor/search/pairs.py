@@ -64,7 +64,7 @@ def case_pairs(problem: Problem, screen: Screen) -> list[Node]:
         for node in (
             problem.store.nodes[name] for name in sorted(screen.names, key=lambda name: -screen.merit.get(name, 0))
         )
-        if isinstance(node, Field | Aggregate) and not node.is_label and node.name not in problem.monotone
+        if isinstance(node, Field | Aggregate) and not node.is_categorical and node.name not in problem.monotone
         if len(np.unique(screen.values[row_of[node.name], :500])) > 4
     ]
     own = [node for node in usable if isinstance(node, Field)][:_CASE_COLUMNS]

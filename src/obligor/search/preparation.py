@@ -8,14 +8,14 @@ import numpy as np
 
 from obligor.encoders import AnyEncoder
 from obligor.encoders.bins import Binned
-from obligor.encoders.categories import OneHot, Response
+from obligor.encoders.categories import OneHot, TargetEncoder
 from obligor.encoders.groups import Frequency
 from obligor.encoders.sequences import LatestRows
 from obligor.errors import DataError
 from obligor.execution.threads import share_cores
 from obligor.model.blend import encode, finite
 from obligor.search.choice import Choice, choose
-from obligor.search.problem import Problem, Store, runs, thin
+from obligor.search.problem import Problem, Store, downsample, runs
 from obligor.tables.table import micros
 
 _FEW_LEVELS = 6
@@ -62,12 +62,14 @@ class Prepared:
         return values
 
 
-def prepare(problem: Problem, trains: list[np.ndarray], is_late: Callable[[], bool] = lambda: False) -> list[Prepared]:
+def prepare(
+    problem: Problem, trains: list[np.ndarray], is_past_deadline: Callable[[], bool] = lambda: False
+) -> list[Prepared]:
     """Each set of training cases chooses its features first, so that one pass can compute all that were chosen."""
 
     def timed_choice(train: np.ndarray, threads: int) -> tuple[Choice, float]:
         started = time.perf_counter()
-        return choose(problem, train, threads, is_late), time.perf_counter() - started
+        return choose(problem, train, threads, is_past_deadline), time.perf_counter() - started
 
     choices, choosing = zip(*share_cores(timed_choice, trains), strict=True)
     started = time.perf_counter()
@@ -84,16 +86,16 @@ def prepare(problem: Problem, trains: list[np.ndarray], is_late: Callable[[], bo
 
 def _build(problem: Problem, train: np.ndarray, choice: Choice) -> Prepared:
     store, kept, place, planned, ordered = problem.store, choice.kept, choice.place, choice.planned, choice.ordered
-    held, odds = thin(problem.y[train], problem.most_held, problem.seed)
+    held, odds = downsample(problem.y[train], problem.most_held, problem.seed)
     train = train[held]
     encoders = [encoder for encoder, _ in planned]
     encoders += [
-        each for name in kept if store.nodes[name].is_label for each in _label_encoders(name, store[name][train])
+        each for name in kept if store.nodes[name].is_categorical for each in _label_encoders(name, store[name][train])
     ]
     encoders = list({(encoder.type, *encoder.inputs, *encoder.outputs): encoder for encoder in encoders}.values())
     encoders += [encoder for encoder, _ in [*choice.binned, *ordered]]
     fitted = [encoder.fit_transform(problem.lesson(store, encoder.inputs, train)) for encoder in encoders]
-    plain = [name for name in kept if not store.nodes[name].is_label]
+    plain = [name for name in kept if not store.nodes[name].is_categorical]
     values = finite(np.concatenate([store.matrix(plain, train).values, *(out for _, out in fitted)], dtype=np.float32))
     if not (flat := len(values) - sum(len(nodes) for _, nodes in ordered)):
         raise DataError("no feature varies between the training cases; check that `ignore` and `ban` leave some")
@@ -138,4 +140,4 @@ def _label_encoders(name: str, codes: np.ndarray) -> list[AnyEncoder]:
     levels = len(np.unique(codes[:20_000]))
     if levels <= _FEW_LEVELS:
         return [OneHot(inputs=[name], most=_FEW_LEVELS + 2)]
-    return [Response(inputs=[name]), Frequency(inputs=[name]), OneHot(inputs=[name], most=4)]
+    return [TargetEncoder(inputs=[name]), Frequency(inputs=[name]), OneHot(inputs=[name], most=4)]

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from obligor.encoders.base import Lesson
+from obligor.encoders.base import EncoderData
 from obligor.encoders.declared import Planned
+from obligor.engine.core import Engine, Matrix
+from obligor.execution.context import ExecutionContext
 from obligor.execution.progress import step
-from obligor.execution.site import Site
-from obligor.features.engine import Engine, Matrix
 from obligor.features.plan import Node, unique
 from obligor.features.profile import HistoryProfile
 from obligor.spec import Spec
@@ -66,7 +66,7 @@ class Problem:
     store: Store
     screening: Store
     """Holds every candidate: for all cases where they fit, and otherwise for a sample."""
-    site: Site
+    context: ExecutionContext
     people: Population
     outcomes: Outcomes
     fit_weight: np.ndarray
@@ -97,9 +97,9 @@ class Problem:
     def _part(self) -> np.ndarray:
         return np.random.default_rng(self.seed).integers(_INNER_FOLDS, size=len(self.y))[self.people.together]
 
-    def lesson(self, store: Store, names: list[str], cases: np.ndarray) -> Lesson:
+    def lesson(self, store: Store, names: list[str], cases: np.ndarray) -> EncoderData:
         times = (None if each is None else each[cases] for each in (self.people.cutoff, self.people.matures))
-        return Lesson(store.matrix(names, cases), self.y[cases], self._part[cases], self.seed, *times)
+        return EncoderData(store.matrix(names, cases), self.y[cases], self._part[cases], self.seed, *times)
 
     @property
     def metric(self) -> Metric:
@@ -112,7 +112,7 @@ def runs(cases: int, features: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, max(cases, 1), size)]
 
 
-def thin(y: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, float]:
+def downsample(y: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, float]:
     """At most this many rows, at the cost of the commoner class first.
 
     Also gives how far that raised the odds of bad.

@@ -30,7 +30,7 @@ class Screen:
     metric: Metric = METRICS["auroc"]
     seed: int = 0
     threads: int = 1
-    is_late: Callable[[], bool] = lambda: False
+    is_past_deadline: Callable[[], bool] = lambda: False
     merit: dict[str, float] = field(default_factory=dict)
     """How much each feature seemed to matter, once a step has asked."""
 
@@ -53,7 +53,7 @@ class Screen:
             self.metric,
             self.seed,
             self.threads,
-            self.is_late,
+            self.is_past_deadline,
             self.merit,
         )
 
@@ -66,7 +66,14 @@ class Screen:
         share = float(np.clip(4 / np.sqrt(x.shape[1]), 0.1, 0.7))
         settings = _QUICK | {"feature_fraction": share, "min_data_in_leaf": int(np.clip(len(y) / 100, 3, 50))}
         task = Task(
-            Data(x, y, self.outcomes.weight[cases]), None, rounds, settings, None, self.seed, self.threads, self.is_late
+            Data(x, y, self.outcomes.weight[cases]),
+            None,
+            rounds,
+            settings,
+            None,
+            self.seed,
+            self.threads,
+            self.is_past_deadline,
         )
         return LEARNERS["lightgbm"].fit(task)
 
@@ -115,10 +122,10 @@ def drift(screen: Screen) -> dict[str, str]:
     """Features that tell early cases from late ones almost alone. They are clocks, and would go on moving."""
     if screen.cutoff is None or len(distinct := np.unique(screen.cutoff)) < 2:
         return {}
-    is_late = screen.cutoff >= max(np.median(screen.cutoff), distinct[1])
+    is_past_deadline = screen.cutoff >= max(np.median(screen.cutoff), distinct[1])
     dropped = {}
-    for row in np.flatnonzero(np.abs(correlations(screen.ranks, is_late)) > 0.5):
-        power = auroc(is_late, np.nan_to_num(screen.values[row], nan=-np.inf))
+    for row in np.flatnonzero(np.abs(correlations(screen.ranks, is_past_deadline)) > 0.5):
+        power = auroc(is_past_deadline, np.nan_to_num(screen.values[row], nan=-np.inf))
         if max(power, 1 - power) > _DRIFT_AUROC:
             dropped[screen.names[row]] = f"drifts: tells early cases from late with AUROC {max(power, 1 - power):.2f}"
     return dropped

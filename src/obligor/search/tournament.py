@@ -175,12 +175,14 @@ class Tournament:
 
     def _try(self, candidate: Candidate, allowance: float) -> Trial | None:
         """None if time ran out. Only the first candidate is kept even then, as there must be a model."""
-        trial, is_late = Trial(candidate), Deadline(self.budget, self._needed_after())
+        trial, is_past_deadline = Trial(candidate), Deadline(self.budget, self._needed_after())
 
         def one(at: int, threads: int) -> tuple[Trained, np.ndarray]:
             valid = self.folds[at].valid, self._valid[at]
-            must_stop = replace(is_late, until=time.perf_counter() + allowance)
-            fit = train(self.problem, self.prepared[at], candidate, threads=threads, is_late=must_stop, valid=valid)
+            must_stop = replace(is_past_deadline, until=time.perf_counter() + allowance)
+            fit = train(
+                self.problem, self.prepared[at], candidate, threads=threads, is_past_deadline=must_stop, valid=valid
+            )
             if time.perf_counter() > must_stop.until:
                 self.was_hurried = True
             started, scores = time.perf_counter(), fit.log_odds(valid[1])
@@ -195,9 +197,9 @@ class Tournament:
             for fit, scores in share_cores(one, wave):
                 trial.fits.append(fit)
                 trial.scores.append(scores)
-            if self.trials and is_late():
+            if self.trials and is_past_deadline():
                 return None
-            self.was_hurried |= is_late()
+            self.was_hurried |= is_past_deadline()
             outcomes = self.outcomes[np.arange(len(trial.log_odds))]
             trial.merit = self.problem.metric(outcomes, trial.log_odds)
             if len(trial.fits) == len(self.folds):

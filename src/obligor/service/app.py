@@ -20,7 +20,7 @@ from jinja2 import Environment, PackageLoader
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from obligor.service import description
-from obligor.service.desk import Desk
+from obligor.service.scoring import ScoringService
 from obligor.service.settings import MOST_BYTES, TOKEN_VARIABLE, Refusal, Settings
 
 SETTINGS_VARIABLE = "OBLIGOR_SERVICE"
@@ -65,8 +65,8 @@ async def _body(request: Request) -> bytes:
 
 
 def create_app(settings: Settings, token: str | None = None) -> FastAPI:
-    desk = Desk(settings)
-    desk.warm_up(json.dumps(description.example(desk)).encode())
+    service = ScoringService(settings)
+    service.warm_up(json.dumps(description.example(service)).encode())
     app = FastAPI(
         title="Obligor", version=version("obligor"), docs_url=None, redoc_url=None
     )  # Those pages fetch scripts.
@@ -74,10 +74,10 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
     answers = prometheus.Counter("obligor_requests", "Scoring requests, by status.", ["status"], registry=registry)
     seconds = prometheus.Histogram("obligor_request_seconds", "Time to answer a scoring request.", registry=registry)
     scores = prometheus.Histogram(
-        "obligor_probability", "Scores given.", buckets=desk.model.manifest.grades, registry=registry
+        "obligor_probability", "Scores given.", buckets=service.model.manifest.grades, registry=registry
     )
     refusals: dict[int | str, dict[str, Any]] = {
-        code: {"model": description.Problem, "description": words} for code, words in _REFUSALS.items()
+        code: {"model": description.ErrorBody, "description": words} for code, words in _REFUSALS.items()
     }
     page = Environment(loader=PackageLoader("obligor.service"), autoescape=True).get_template("page.html")
 
@@ -96,16 +96,16 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
         "/score",
         response_model=description.Single | description.Batch,
         responses=refusals,
-        openapi_extra={"requestBody": description.request_body(desk)},
+        openapi_extra={"requestBody": description.request_body(service)},
     )
     async def score(request: Request, reasons: Literal["true", "false"] = "true") -> Response:
         """Score one case, a batch, or a case of the service's own file by its id, from raw rows."""
         _admit(request, token)
         body, started = await _body(request), time.perf_counter()
         if len(body) <= _QUICK_BYTES:
-            answer = desk.answer(body, reasons=reasons == "true")
+            answer = service.answer(body, reasons=reasons == "true")
         else:
-            answer = await run_in_threadpool(desk.answer, body, reasons=reasons == "true")
+            answer = await run_in_threadpool(service.answer, body, reasons=reasons == "true")
         answers.labels(200).inc()
         seconds.observe(time.perf_counter() - started)
         for each in answer.get("scores", [answer]):
@@ -115,7 +115,7 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
     @app.get("/health")
     async def health() -> dict[str, str]:
         """Answers once the model is loaded and warm."""
-        return {"status": "ok", "model": desk.model.hash}
+        return {"status": "ok", "model": service.model.hash}
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}} | refusals)
     async def metrics(request: Request) -> Response:
@@ -128,9 +128,9 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     async def form() -> Response:
-        nonce, ids = secrets.token_urlsafe(), desk.plan.spec.cases.id if settings.cases else []
+        nonce, ids = secrets.token_urlsafe(), service.plan.spec.cases.id if settings.cases else []
         html = page.render(
-            ids=ids, example=json.dumps(description.example(desk), indent=1), needs_token=bool(token), nonce=nonce
+            ids=ids, example=json.dumps(description.example(service), indent=1), needs_token=bool(token), nonce=nonce
         )
         policy = (
             f"default-src 'none'; connect-src 'self'; img-src data:; style-src 'nonce-{nonce}'; "

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from obligor.model.reasons import Reason
-from obligor.service.desk import Desk
+from obligor.service.scoring import ScoringService
 from obligor.service.settings import MOST_CASES, MOST_ROWS
 from obligor.spec import CASES
 
@@ -36,17 +36,17 @@ class Batch(BaseModel):
     model: str
 
 
-class Problem(BaseModel):
+class ErrorBody(BaseModel):
     error: str
 
 
-def _example_row(desk: Desk, table: str) -> dict[str, Any]:
+def _example_row(service: ScoringService, table: str) -> dict[str, Any]:
     """Typical values from the reference, so that the example shows no one's data."""
     row: dict[str, Any] = {}
-    for name in desk.columns[table]:
-        column = desk.plan.types.tables[table].columns[name]
-        usual = desk.model.manifest.reference.features.get(f"{table}.{name}")
-        is_plain = column.kind == "number" and name not in desk.plan.spec.blocks[table].ordered
+    for name in service.columns[table]:
+        column = service.plan.types.tables[table].columns[name]
+        usual = service.model.manifest.reference.features.get(f"{table}.{name}")
+        is_plain = column.kind == "number" and name not in service.plan.spec.blocks[table].ordered
         if column.kind in ("key", "date"):
             row[name] = 1 if column.kind == "key" else "2024-01-15" if table == CASES else "2023-11-20"
         elif usual and usual.edges and is_plain:
@@ -56,36 +56,36 @@ def _example_row(desk: Desk, table: str) -> dict[str, Any]:
     return row
 
 
-def example(desk: Desk) -> Schema:
+def example(service: ScoringService) -> Schema:
     def rows(name: str) -> list[dict[str, Any]]:
-        block = desk.plan.spec.blocks.get(name)
-        return [] if block is None or block.stack or block.append else [_example_row(desk, name)]
+        block = service.plan.spec.blocks.get(name)
+        return [] if block is None or block.stack or block.append else [_example_row(service, name)]
 
-    names = [*desk.columns, *(part for name in desk.columns for part in desk.plan.spec.blocks[name].append)]
-    return {"case": _example_row(desk, CASES), "tables": {name: rows(name) for name in names if name != CASES}}
+    names = [*service.columns, *(part for name in service.columns for part in service.plan.spec.blocks[name].append)]
+    return {"case": _example_row(service, CASES), "tables": {name: rows(name) for name in names if name != CASES}}
 
 
-def _row(desk: Desk, table: str, columns: list[str]) -> Schema:
-    block = desk.plan.spec.blocks.get(table)
+def _row(service: ScoringService, table: str, columns: list[str]) -> Schema:
+    block = service.plan.spec.blocks.get(table)
     columns = [] if block is None or block.stack or block.append else columns
     described = {
-        name: {"type": _PLAIN, "description": _HINTS[desk.plan.types.tables[table].columns[name].kind]}
+        name: {"type": _PLAIN, "description": _HINTS[service.plan.types.tables[table].columns[name].kind]}
         for name in columns
     }
     return {"type": "object", "properties": described, "required": columns, "additionalProperties": {"type": _PLAIN}}
 
 
-def request_body(desk: Desk) -> Schema:
+def request_body(service: ScoringService) -> Schema:
     lists = {
-        name: {"type": "array", "maxItems": MOST_ROWS, "items": _row(desk, name, desk.columns.get(name, []))}
-        for name in desk.table_names
+        name: {"type": "array", "maxItems": MOST_ROWS, "items": _row(service, name, service.columns.get(name, []))}
+        for name in service.table_names
     }
-    required = [name for name in desk.columns if name != CASES and name not in desk.resident.needed]
+    required = [name for name in service.columns if name != CASES and name not in service.resident.needed]
     tables = {"type": "object", "properties": lists, "required": required, "additionalProperties": False}
-    case = _row(desk, CASES, desk.columns[CASES])
+    case = _row(service, CASES, service.columns[CASES])
     forms = {"case": case, "cases": {"type": "array", "minItems": 1, "maxItems": MOST_CASES, "items": case}}
-    if desk.settings.cases:
-        forms["id"] = _row(desk, CASES, desk.plan.spec.cases.id)
+    if service.settings.cases:
+        forms["id"] = _row(service, CASES, service.plan.spec.cases.id)
     choices = [
         {
             "type": "object",
@@ -95,4 +95,7 @@ def request_body(desk: Desk) -> Schema:
         }
         for form, schema in forms.items()
     ]
-    return {"required": True, "content": {"application/json": {"schema": {"oneOf": choices}, "example": example(desk)}}}
+    return {
+        "required": True,
+        "content": {"application/json": {"schema": {"oneOf": choices}, "example": example(service)}},
+    }

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from obligor.errors import did_you_mean
 from obligor.service.settings import MOST_CASES, MOST_ROWS, MOST_TEXT, Refusal
-from obligor.tables.frames import fold
+from obligor.sources.frames import fold
 
 Row = dict[str, Any]
 _FORMS = ("case", "cases", "id")

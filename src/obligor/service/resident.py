@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from obligor.engine.checks import Extent
 from obligor.errors import ObligorError
-from obligor.features.checks import Extent
 from obligor.model.plan import FeaturePlan
 from obligor.service.settings import Refusal
+from obligor.sources.pieces import files_behind
 from obligor.spec import CASES
 from obligor.spec.reading import Reading
 from obligor.tables.loading import read_tables
-from obligor.tables.sources import files_behind
 from obligor.tables.table import Table
 from obligor.tables.text import as_text
 

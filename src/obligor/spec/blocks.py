@@ -115,7 +115,7 @@ class Declared(Strict):
     """Instead of statistics, take the latest this many rows as plain columns."""
 
 
-class Table(Block):
+class TableBlock(Block):
     """`[tables.NAME]`: a history or a lookup."""
 
     key: Key = Field(min_length=1)

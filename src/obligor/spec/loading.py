@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from obligor.errors import SpecError, did_you_mean
 from obligor.spec.addresses import anchored
-from obligor.spec.blocks import CASES, Block, Cases, LookedUp, Table
+from obligor.spec.blocks import CASES, Block, Cases, LookedUp, TableBlock
 from obligor.spec.fields import Strict
 from obligor.spec.modelling import Modelling
 from obligor.spec.settings import Decision, Features, Points, ScorecardRules, Validation
@@ -23,7 +23,7 @@ class Spec(Strict):
     """Everything that the user declares."""
 
     cases: Cases
-    tables: dict[str, Table] = {}
+    tables: dict[str, TableBlock] = {}
     features: Features = Features()
     validation: Validation = Validation()
     model: Modelling = Modelling()

@@ -18,7 +18,7 @@ class Combined(Strict):
     """Feature names. `*` matches any text."""
 
 
-class Fitted(Strict):
+class FittedFeature(Strict):
     """`[[features.fitted]]`: a feature that is learned inside each fold."""
 
     kind: Literal["response", "frequency", "zscore", "rank", "neighbours", "impute", "row_model"]
@@ -63,7 +63,7 @@ class Features(Strict):
     """The selection steps, in order. Default: a fast chain."""
     combine: dict[str, str | Combined] = {}
     """New features made of others: a SQL expression over their quoted names, or `{ op, of }`."""
-    fitted: list[Fitted] = []
+    fitted: list[FittedFeature] = []
     """Features that are learned inside each fold."""
 
 

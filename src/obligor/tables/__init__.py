@@ -1,1 +1,1 @@
-"""The only reader of users' data."""
+"""Typed tables: a schema is inferred at fit, and applied at scoring."""

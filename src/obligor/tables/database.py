@@ -8,19 +8,19 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
+from obligor.sources.frames import Raw
 from obligor.spec import CASES, Spec
 from obligor.spec.blocks import LookedUp, YearMonth
 from obligor.tables.dates import in_zone, precision_of, zone_of
 from obligor.tables.expressions import CUTOFF, evaluate, inputs
-from obligor.tables.frames import Raw
 from obligor.tables.inference import code_digits
 from obligor.tables.keys import comparable, zeros_matter
 from obligor.tables.lookups import is_lookup, one_row_per_key
+from obligor.tables.parsing import ColumnParser, matches
 from obligor.tables.roles import MADE_TIME, roles, time_column, with_inputs
 from obligor.tables.schema import Column, Kind, Schema
 from obligor.tables.table import Table
 from obligor.tables.text import as_text
-from obligor.tables.typing import Typist, matches
 
 _NO_ROWS = Raw(pl.DataFrame())
 
@@ -85,13 +85,13 @@ def on_its_own(database: Database, name: str, typed: Typed, needed: Collection[s
 def _table(database: Database, name: str, typed: Typed, needed: Collection[str]) -> Table:
     spec, schema = database.spec, database.schema
     wanted, derive = source_columns(spec, schema, name, needed)
-    table, typist = (
+    table, parser = (
         Table(name, schema.tables[name], {}, typed.height, derive),
-        Typist(name, spec.blocks[name], _NO_ROWS),
+        ColumnParser(name, spec.blocks[name], _NO_ROWS),
     )
     for column in typed.columns:
         if column.name in wanted:
-            put_column(table, typist, column)
+            put_column(table, parser, column)
     return table
 
 
@@ -105,9 +105,9 @@ def source_columns(spec: Spec, schema: Schema, name: str, needed: Collection[str
     }
 
 
-def put_column(table: Table, typist: Typist, typed: pl.Series) -> None:
+def put_column(table: Table, parser: ColumnParser, typed: pl.Series) -> None:
     name = typed.name
-    table.columns[name] = typist.clean(typed) if table.schema.columns[name].kind == "number" else typed
+    table.columns[name] = parser.clean(typed) if table.schema.columns[name].kind == "number" else typed
     if table.columns[name] is not typed:
         table.uncleaned[name] = typed
 
@@ -155,8 +155,8 @@ def _derive(database: Database, table: Table, is_learning: bool) -> None:
             maskable = [c for c in inputs(sql) if c not in known or known[c].is_per_case or known[c].kind == "date"]
             known[new] = Column(kind=kind, is_per_case=bool(maskable) and new not in role.structure)
         if known[new].kind in ("date", "key"):
-            typist = Typist(table.name, block, Raw(values.to_frame()))
-            values = typist.read(values, known[new])
+            parser = ColumnParser(table.name, block, Raw(values.to_frame()))
+            values = parser.read(values, known[new])
         if known[new].kind == "date":
             known[new].precision = known[new].precision or precision_of(values)
             values = values if zone_of(values) else in_zone(values, database.schema.zone, new)
@@ -168,8 +168,8 @@ def _make_time(database: Database, table: Table, is_learning: bool) -> None:
     block, columns = spec.tables[table.name], table.columns
     if isinstance(block.time, YearMonth):
         year, month = (columns[name].cast(pl.Int64, strict=False) for name in (block.time.year, block.time.month))
-        typist = Typist(table.name, block, _NO_ROWS)
-        times = typist.read((year * 100 + month).alias(f"{year.name} and {month.name}"), Column(kind="date"))
+        parser = ColumnParser(table.name, block, _NO_ROWS)
+        times = parser.read((year * 100 + month).alias(f"{year.name} and {month.name}"), Column(kind="date"))
         columns[MADE_TIME] = in_zone(times, database.schema.zone, MADE_TIME)
         column = Column(kind="date", precision="month")
     elif isinstance(block.time, LookedUp):

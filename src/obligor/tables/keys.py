@@ -4,24 +4,11 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
+from obligor.sources.frames import integers_if_exact
 from obligor.tables.text import BLANK_LABELS, any_holds, as_text
 
 _PADDING = r"^0+(\d+)$"
 _UNTIDY = r"^\s|\s$|^\D{0,4}$|^-?\d+[.,]"  # Text that may be padded, a blank or a float.
-
-
-def integers_if_exact(text: pl.Series) -> pl.Series:
-    """Text as integers if that loses nothing, not even a leading zero."""
-    if len(text) and (text[0] or "0")[-1] not in "0123456789":
-        return text
-    for part in (text.head(100), text) if len(text) > 100 else (text,):
-        integers = part.cast(pl.Int64, strict=False)
-        if integers.null_count() > part.null_count():
-            return text
-        odd = part < "1"  # Only a sign or a zero in front can spell an integer another way.
-        if odd.any() and not integers.filter(odd).cast(pl.String).equals(part.filter(odd)):
-            return text
-    return integers
 
 
 def parse_key(column: pl.Series, where: str) -> pl.Series:

@@ -6,13 +6,13 @@ from typing import Any
 import polars as pl
 
 from obligor.errors import DataError, did_you_mean
+from obligor.sources.frames import respell
 from obligor.spec import CASES, Spec
-from obligor.tables.frames import respell
-from obligor.tables.reshape import Reader
+from obligor.tables.reshape import BlockReader
 from obligor.tables.schema import Schema
 
 
-class Layout:
+class OutputColumns:
     """Each entry is a column's name, or `NEW=OLD` to rename it. No entries leave the scores as they are."""
 
     def __init__(self, entries: Sequence[str]) -> None:
@@ -26,7 +26,9 @@ class Layout:
         wanted = set(self.columns.values()).difference(scored)
         if not wanted or sources[CASES] is None:
             return pl.DataFrame()
-        cases = respell(Reader(sources, schema).read(CASES, spec.cases, wanted=wanted, as_text=wanted).frame, wanted)
+        cases = respell(
+            BlockReader(sources, schema).read(CASES, spec.cases, wanted=wanted, as_text=wanted).frame, wanted
+        )
         return pl.DataFrame([column for column in cases if column.name in wanted])
 
     def arranged(self, scores: pl.DataFrame) -> pl.DataFrame:

@@ -8,26 +8,25 @@ import polars as pl
 
 from obligor.errors import DataError, SpecError, did_you_mean
 from obligor.execution.threads import thread_map
+from obligor.sources.frames import Raw, integers_if_exact, respell
+from obligor.sources.pieces import columns_of
 from obligor.spec import CASES, Spec
 from obligor.spec.reading import Reading
 from obligor.tables.database import Database, Typed, finish, put_column, source_columns, with_tables
 from obligor.tables.expressions import inputs
-from obligor.tables.frames import Raw, respell
 from obligor.tables.inference import freeze_column, settle_zone
-from obligor.tables.keys import integers_if_exact
-from obligor.tables.reshape import Reader
+from obligor.tables.parsing import ColumnParser, matches
+from obligor.tables.reshape import BlockReader
 from obligor.tables.roles import roles, unknown_columns
 from obligor.tables.schema import Column, Schema, TableSchema
-from obligor.tables.sources import columns_of
 from obligor.tables.table import Table
-from obligor.tables.typing import Typist, matches
 
 ROW_NUMBER = "row"
 
 
 def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any]) -> Database:
     """Read these tables whole and decide their types. `sources` replace the spec's, by table."""
-    reader = Reader(sources)
+    reader = BlockReader(sources)
     return learn_from(
         spec, names, lambda name: reader.read(name, spec.blocks[name], wanted=None, as_text=spelled_out(spec, name))
     )
@@ -64,7 +63,7 @@ def read_tables(
     spec: Spec, schema: Schema, needed: Mapping[str, Collection[str]], sources: Mapping[str, Any]
 ) -> Database:
     """Read only the `needed` columns of each table, in their frozen types."""
-    reader, typed, raws = Reader(sources, schema), {}, {}
+    reader, typed, raws = BlockReader(sources, schema), {}, {}
     for name, columns in needed.items():
         block, wanted = spec.blocks[name], source_columns(spec, schema, name, columns)[0]
         raw = reader.read(name, block, wanted=wanted, as_text=not_numbers(schema, name, wanted))
@@ -80,9 +79,9 @@ def not_numbers(schema: Schema, name: str, columns: Iterable[str]) -> list[str]:
 
 
 def in_frozen_types(spec: Spec, schema: Schema, name: str, raw: Raw, columns: Iterable[str]) -> list[pl.Series]:
-    typist, frozen = Typist(name, spec.blocks[name], raw), schema.tables[name].columns
+    parser, frozen = ColumnParser(name, spec.blocks[name], raw), schema.tables[name].columns
     return thread_map(
-        lambda column: typist.read(raw.frame.get_column(column), frozen[column]), list(columns), rows=raw.frame.height
+        lambda column: parser.read(raw.frame.get_column(column), frozen[column]), list(columns), rows=raw.frame.height
     )
 
 
@@ -111,7 +110,10 @@ def read_by_sql(spec: Spec, name: str, *, only_labels: bool = False) -> list[str
 
 def _infer(spec: Spec, name: str, raw: Raw) -> Table:
     block, role = spec.blocks[name], roles(spec, name)
-    typist, table = Typist(name, block, raw), Table(name, TableSchema(columns={}), {}, raw.frame.height, block.derive)
+    parser, table = (
+        ColumnParser(name, block, raw),
+        Table(name, TableSchema(columns={}), {}, raw.frame.height, block.derive),
+    )
     used = {*role.structure, *role.keys, *role.labelling, *read_by_sql(spec, name)}
     reported = [*spec.cases.segments, *spec.cases.protected]
     kept = [c for c in raw.frame if c.name in used or not matches(c.name, block.ignore) or matches(c.name, reported)]
@@ -120,13 +122,13 @@ def _infer(spec: Spec, name: str, raw: Raw) -> Table:
         if name == (spec.cases.target_table or CASES) and column.name == spec.cases.target:
             declared = Column(kind="category")
         else:
-            declared = typist.infer(column, is_key=column.name in role.keys, is_date=column.name in role.dates)
-        typed = typist.read(column, declared)
-        return freeze_column(declared, column, typed, typist.sentinels(column.name)), typed
+            declared = parser.infer(column, is_key=column.name in role.keys, is_date=column.name in role.dates)
+        typed = parser.read(column, declared)
+        return freeze_column(declared, column, typed, parser.sentinels(column.name)), typed
 
     for declared, typed in thread_map(read, kept, rows=raw.frame.height):
         table.schema.columns[typed.name] = declared
-        put_column(table, typist, typed)
+        put_column(table, parser, typed)
     return table
 
 

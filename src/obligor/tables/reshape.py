@@ -6,19 +6,19 @@ from typing import Any
 import polars as pl
 
 from obligor.errors import DataError, SpecError, did_you_mean
+from obligor.sources.frames import Raw, concat, respell
+from obligor.sources.pieces import read_source
 from obligor.spec import Block
 from obligor.spec.loading import place
 from obligor.spec.reading import Reading
-from obligor.tables.frames import Raw, concat, respell
+from obligor.tables.parsing import ColumnParser
 from obligor.tables.schema import Schema
-from obligor.tables.sources import read_source
 from obligor.tables.text import BLANKS, labels
-from obligor.tables.typing import Typist
 
 SOURCE, BLOCK = "source", "block"
 
 
-class Reader:
+class BlockReader:
     """Reads blocks. A file that serves as several tables is read once."""
 
     def __init__(self, replacements: Mapping[str, Any], schema: Schema | None = None) -> None:
@@ -93,13 +93,13 @@ def _having(frame: pl.DataFrame, names: Collection[str], where: str) -> pl.DataF
     return frame
 
 
-def _is_filled(column: pl.Series, shared: str, typist: Typist, keeps_missing: bool) -> pl.Series:
+def _is_filled(column: pl.Series, shared: str, parser: ColumnParser, keeps_missing: bool) -> pl.Series:
     if keeps_missing:
         return ~column.cast(pl.String).is_in(["", "NaN"]).fill_null(True)
     if column.dtype.is_numeric():
         numbers = column.cast(pl.Float64).fill_nan(None)
-        return ~numbers.is_in(typist.sentinels(shared)).fill_null(True)
-    return labels(column.cast(pl.String), [*BLANKS, *typist.missing(shared)]).is_not_null()
+        return ~numbers.is_in(parser.sentinels(shared)).fill_null(True)
+    return labels(column.cast(pl.String), [*BLANKS, *parser.missing(shared)]).is_not_null()
 
 
 def _stack(frame: pl.DataFrame, name: str, block: Block, *, keeps_missing: bool) -> pl.DataFrame:
@@ -109,10 +109,10 @@ def _stack(frame: pl.DataFrame, name: str, block: Block, *, keeps_missing: bool)
     """
     paired = [column for pairs in block.stack.values() for column in pairs.values()]
     frame = _having(frame, paired, f"{place(name)} stack")
-    parts, typist = [], Typist(name, block, Raw(frame))
+    parts, parser = [], ColumnParser(name, block, Raw(frame))
     for label, pairs in block.stack.items():
         filled = pl.any_horizontal(
-            _is_filled(frame[column], shared, typist, keeps_missing) for shared, column in pairs.items()
+            _is_filled(frame[column], shared, parser, keeps_missing) for shared, column in pairs.items()
         )
         own = {shared: pl.col(column) for shared, column in pairs.items()}
         parts.append(frame.filter(filled).select(pl.exclude(paired), **own).with_columns(pl.lit(label).alias(BLOCK)))

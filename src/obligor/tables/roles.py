@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from obligor.errors import did_you_mean
-from obligor.spec import CASES, Cases, Spec, Table
+from obligor.spec import CASES, Cases, Spec, TableBlock
 from obligor.spec.blocks import EVERY_COLUMN, LookedUp, YearMonth
 from obligor.spec.loading import place
 from obligor.tables.expressions import CUTOFF, inputs
-from obligor.tables.typing import matches
+from obligor.tables.parsing import matches
 
 MADE_TIME = "(time)"  # The column that holds a time put together from others.
 
 
-def time_column(block: Cases | Table) -> str | None:
+def time_column(block: Cases | TableBlock) -> str | None:
     return block.time if block.time is None or isinstance(block.time, str) else MADE_TIME
 
 

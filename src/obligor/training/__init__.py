@@ -1,1 +1,1 @@
-"""The fit, as a list of steps."""
+"""The steps of a fit."""

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from obligor.audit.evidence import bin_numbers
-from obligor.features.engine import Matrix
+from obligor.engine.core import Matrix
 from obligor.features.plan import Node, Pick
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
 from obligor.model.blend import Blend
-from obligor.search.problem import thin
-from obligor.tables.sources import files_behind
+from obligor.search.problem import downsample
+from obligor.sources.pieces import files_behind
 from obligor.training.outcome import Outcome
 from obligor.validation.assessment import Scored, frame, without_nan
 from obligor.validation.metrics import Stability, auroc, ginis_by, log_loss, logit, rows_by
@@ -188,10 +188,10 @@ def ageing(outcome: Outcome) -> dict[str, Any] | None:
     halves = [np.flatnonzero(is_old), np.flatnonzero(~is_old)]
     if not all(problem.people.has_both(prepared.train[half], 10) for half in halves):
         return None
-    later = later[thin(problem.y[later], 2 * _AGEING_ROWS, 0)[0]]
+    later = later[downsample(problem.y[later], 2 * _AGEING_ROWS, 0)[0]]
     x, scores = prepared.encode(problem, later)[rows].T, []
     for half in halves:
-        at = half[thin(problem.y[prepared.train[half]], min(_AGEING_ROWS, *map(len, halves)), 0)[0]]
+        at = half[downsample(problem.y[prepared.train[half]], min(_AGEING_ROWS, *map(len, halves)), 0)[0]]
         data = Data(prepared.values[rows][:, at].T, problem.y[prepared.train[at]], np.ones(len(at)))
         scores.append(
             LEARNERS["lightgbm"]

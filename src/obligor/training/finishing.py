@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from obligor.api.evaluate import assess, reported_columns, scored_cases
 from obligor.audit.findings import Audit
 from obligor.cases.entities import entity_columns
 from obligor.encoders.sequences import LatestRows
+from obligor.execution.context import GB
 from obligor.execution.limits import CORES
 from obligor.execution.progress import step
-from obligor.execution.site import GB
 from obligor.learners import LEARNERS
 from obligor.model.folder import Contents, Manifest
 from obligor.model.plan import FeaturePlan
@@ -22,7 +23,6 @@ from obligor.model.reasons import Baseline
 from obligor.model.scorer import Model
 from obligor.report import Report, documents
 from obligor.training import diagnostics
-from obligor.training.evaluation import assess, reported_columns, scored_cases
 from obligor.training.keepsakes import challenger_card, reference_of
 from obligor.training.outcome import Outcome
 from obligor.training.shipping import Shipment, ship
@@ -182,7 +182,7 @@ def _summary(outcome: Outcome, judged: assessment.Scored, shift: float) -> dict[
         "notes": notes,
         "repeat": {
             "options": f"--seed {problem.seed} --budget {outcome.planned_seconds:g}s --work {outcome.work}"
-            + (f" --memory {problem.site.memory / GB:g}GB" if is_large else "")
+            + (f" --memory {problem.context.memory / GB:g}GB" if is_large else "")
             + (f" --learners {','.join(problem.spec.model.learners)}" if problem.spec.model.learners else ""),
             "is_exact": not outcome.is_cut_short and not outcome.tournament.was_hurried,
             "cores": CORES,

@@ -6,7 +6,7 @@ import numpy as np
 
 from obligor.cases.sample import Sample, load_cases
 from obligor.errors import SpecError, did_you_mean, needs_extra
-from obligor.execution.site import Site
+from obligor.execution.context import ExecutionContext
 from obligor.learners import LEARNERS, has_neural_extra
 from obligor.search.problem import Store
 from obligor.spec import Spec
@@ -42,7 +42,7 @@ def network_problems(spec: Spec) -> Iterator[str]:
             LEARNERS[name].warm_up()
 
 
-def unlabelled_cases(spec: Spec, sample: Sample, site: Site) -> Store | None:
+def unlabelled_cases(spec: Spec, sample: Sample, context: ExecutionContext) -> Store | None:
     """The cases that were read but have no outcome, for pretraining."""
     if not spec.model.pretrain or not any(LEARNERS[name].can_pretrain for name in spec.model.learners or []):
         return None
@@ -52,5 +52,5 @@ def unlabelled_cases(spec: Spec, sample: Sample, site: Site) -> Store | None:
     if not len(rows := np.flatnonzero(lacks_outcome & ~is_unwanted)):
         return None
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_UNLABELLED])
-    engine, _ = load_cases(spec, site)
+    engine, _ = load_cases(spec, context)
     return Store(engine.over(engine.database.with_cases(rows)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from obligor.cases.sample import Sample
-from obligor.features.engine import Matrix
+from obligor.engine.core import Matrix
 from obligor.features.proposal import Proposal
 from obligor.model.blend import Blend
 from obligor.search.blending import Weights

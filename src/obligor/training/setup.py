@@ -11,15 +11,15 @@ from obligor.cases.sample import Sample
 from obligor.encoders.declared import declared_encoders
 from obligor.encoders.groups import WithinGroup
 from obligor.encoders.proposed import unasked_encoders
+from obligor.engine.clock import length
 from obligor.errors import DataError, SpecError
+from obligor.execution.context import ExecutionContext
 from obligor.execution.progress import step
-from obligor.execution.site import Site
-from obligor.features.clock import length
 from obligor.features.declared import find_features
 from obligor.features.plan import Field, Node
 from obligor.features.proposal import Proposal, chosen_families, is_banned, propose
 from obligor.model.scorer import Model
-from obligor.search.problem import Problem, Store, thin
+from obligor.search.problem import Problem, Store, downsample
 from obligor.search.selection import DEFAULT_STEPS
 from obligor.spec import Spec
 from obligor.tables.roles import with_inputs
@@ -65,7 +65,13 @@ def outcomes_of(sample: Sample, bads: int) -> Outcomes:
 
 
 def make_problem(
-    sample: Sample, people: Population, parts: Split, sizing: Sizing, seed: int, earlier: Model | None, site: Site
+    sample: Sample,
+    people: Population,
+    parts: Split,
+    sizing: Sizing,
+    seed: int,
+    earlier: Model | None,
+    context: ExecutionContext,
 ) -> tuple[Problem, Proposal]:
     spec, store = sample.database.spec, Store(sample.engine)
     step("Proposing features")
@@ -84,7 +90,7 @@ def make_problem(
         for pattern, way in spec.model.monotone.items()
         for node in find_features([pattern], known, "model.monotone")
     }
-    if labels := [node.name for node in constrained if node.is_label]:
+    if labels := [node.name for node in constrained if node.is_categorical]:
         raise SpecError(f"model.monotone: {labels[0]} holds categories; give them an order under `ordered`")
     nodes = [node for node in nodes if node in constrained or not _is_built_on(node, constrained, spec)]
     if not nodes:
@@ -94,7 +100,7 @@ def make_problem(
         for each in declared_encoders(sample.database, proposal)
         if not any(_is_built_on(node, constrained, spec) for node in each[1])
     ]
-    pool = thin(sample.y, sizing.screened(len(nodes), spec.features.memory_gb), seed)[0]
+    pool = downsample(sample.y, sizing.screened(len(nodes), spec.features.memory_gb), seed)[0]
     screening = store if len(pool) == len(sample.y) else Store(sample.engine, pool)
     store.declare(nodes)
     screening.add(nodes)
@@ -111,7 +117,7 @@ def make_problem(
         spec=spec,
         store=store,
         screening=screening,
-        site=site,
+        context=context,
         people=people,
         outcomes=outcomes_of(sample, sizing.bads),
         fit_weight=fit_weight,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from obligor.execution.context import GB, ExecutionContext
 from obligor.execution.limits import CORES
-from obligor.execution.site import GB, Site
 from obligor.tables.database import Database
 
 FEWEST_SCREENED = 20_000
@@ -70,10 +70,12 @@ class Sizing:
         return 1.2 + 0.02 * self.seconds + self.cases / 250_000
 
 
-def spare_memory(site: Site, database: Database) -> int:
+def spare_memory(context: ExecutionContext, database: Database) -> int:
     """What the limit leaves beside the tables and the engine's work, in whole steps so that a run can repeat."""
     tables = sum(table.height * (10 * len(table.columns) + 40) for table in database.tables.values())
-    return max((site.memory - tables - _CASE_BYTES * database.cases.height - 3 * GB // 2) // (GB // 2) * (GB // 2), GB)
+    return max(
+        (context.memory - tables - _CASE_BYTES * database.cases.height - 3 * GB // 2) // (GB // 2) * (GB // 2), GB
+    )
 
 
 def default_budget(database: Database) -> float:

@@ -22,7 +22,7 @@ _MEMORY = 0.25  # The average reaches back over this share of the steps so far.
 
 
 @dataclass
-class Rows:
+class ScaledData:
     x: np.ndarray
     y: np.ndarray
     weight: np.ndarray
@@ -48,7 +48,7 @@ def batch_size(count: int) -> int:
     return min(count, int(np.clip(count // 40, 128, 1024)))
 
 
-def descend(body: Body, train: Rows, valid: Rows | None, task: Task) -> float:
+def descend(body: Body, train: ScaledData, valid: ScaledData | None, task: Task) -> float:
     """Train `body`, leave it on the CPU with the best weights, and return the epochs that they took."""
     device, count = device_for(task.settings.get("device", "auto")), len(train.y)
     size = batch_size(count)
@@ -73,7 +73,7 @@ def descend(body: Body, train: Rows, valid: Rows | None, task: Task) -> float:
             optimiser.step()
             for mean, now in pairs:
                 mean.lerp_(now, 1 / (1 + _MEMORY * (step - 1)))
-            is_last = step == steps or task.is_late()
+            is_last = step == steps or task.is_past_deadline()
             if step % every == 0 or is_last:
                 loss = _validation_loss(averaged, *checks) if checks else 0.0
                 if not best or loss < least - _GAIN:

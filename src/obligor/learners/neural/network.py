@@ -18,7 +18,7 @@ from obligor.execution.folders import Attachment
 from obligor.execution.threads import thread_map
 from obligor.learners.neural.body import Body, seeded, using_threads
 from obligor.learners.neural.inputs import Inputs, Layout
-from obligor.learners.neural.loop import Rows, descend
+from obligor.learners.neural.loop import ScaledData, descend
 from obligor.learners.protocol import Data, Task
 from obligor.validation.metrics import logit
 
@@ -44,8 +44,8 @@ class Network:
         task = replace(task, settings=cls.pace | task.settings)
         inputs, layout = Inputs.of(task)
 
-        def scaled(data: Data) -> Rows:
-            return Rows(inputs(data.x, np.float32), data.y, data.weight)
+        def scaled(data: Data) -> ScaledData:
+            return ScaledData(inputs(data.x, np.float32), data.y, data.weight)
 
         train, shape = scaled(task.train), {name: task.settings.get(name, usual) for name, usual in cls.shape.items()}
         with seeded(task.seed), using_threads(task.threads), torch.no_grad():

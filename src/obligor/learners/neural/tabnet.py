@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from obligor.learners.neural.body import Body, Chance, log_losses, seeded
 from obligor.learners.neural.inputs import Inputs, Layout
-from obligor.learners.neural.loop import Rows, batch_size, descend
+from obligor.learners.neural.loop import ScaledData, batch_size, descend
 from obligor.learners.neural.network import Network
 from obligor.learners.protocol import Task
 
@@ -76,4 +76,4 @@ class TabNet(Network):
             rebuilder = Rebuilder(body.encoder)
         most = min(_PRETRAINING_EPOCHS, task.settings.get("epochs", _PRETRAINING_EPOCHS))
         epochs = min(most, _PRETRAINING_STEPS * batch_size(len(x)) / len(x))
-        descend(rebuilder, Rows(x, np.zeros(len(x)), np.ones(len(x))), None, replace(task, size=epochs))
+        descend(rebuilder, ScaledData(x, np.zeros(len(x)), np.ones(len(x))), None, replace(task, size=epochs))

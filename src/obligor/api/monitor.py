@@ -1,0 +1,147 @@
+"""Watch a model: drift, feeds, and where outcomes are known, performance."""
+
+import time
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from obligor.api.evaluate import ModelLike, as_model, scored_cases
+from obligor.cases.labels import end_of, moment_of
+from obligor.cases.sample import usable_cases, weighed_labels
+from obligor.engine.core import Engine
+from obligor.errors import DataError
+from obligor.execution.context import ExecutionContext, ExecutionOptions
+from obligor.execution.progress import step
+from obligor.model.plan import Sources
+from obligor.model.scorer import Model
+from obligor.monitor import Comparison, drift
+from obligor.report import Report
+from obligor.sources.frames import fold
+from obligor.sources.outputs import paths_of
+from obligor.sources.pieces import columns_of
+from obligor.spec import CASES
+from obligor.tables.database import Database
+from obligor.tables.table import micros
+from obligor.validation import assessment
+
+
+def monitor_model(
+    model: ModelLike,
+    cases: Any,
+    tables: Sources | None = None,
+    *,
+    as_of: str | None = None,
+    **context: Unpack[ExecutionOptions],
+) -> Report:
+    """Compare new cases with the model's training population. `summary["status"]` is stable, investigate or act.
+
+    Where the cases have outcomes, those whose horizon had closed by `as_of` are judged too.
+    """
+    with ExecutionContext(**context, keeps_work=False) as place:
+        return _monitored(as_model(model), cases, tables, as_of, place)
+
+
+def _monitored(
+    model: Model, cases: Any, tables: Sources | None, as_of: str | None, context: ExecutionContext
+) -> Report:
+    own = model.plan.spec.cases
+    step("Reading the tables")
+    has_labels = bool(own.label or own.events) or own.target_table in (tables or {})
+    has_labels = has_labels or (not own.target_table and fold(own.target or "") in map(fold, columns_of(own.at(cases))))
+    also = [(CASES, name) for name in model.summary["entity"]] if has_labels else []
+    engine = model.plan.open(
+        cases, tables, allow_stale=list(model.plan.spec.tables), with_labels=has_labels, also=also, context=context
+    )
+    if not engine.database.cases.height:
+        raise DataError("there are no cases to monitor; check the file")
+    step("Comparing with the training cases")
+    comparison = Comparison(model, engine)
+    results = {
+        "Features": comparison.features(),
+        "Coverage": assessment.frame(comparison.coverage()),
+        "Drift by period": comparison.by_period(),
+    }
+    summary: dict[str, Any] = {"score": comparison.score(), "waterfall": {"cases read": engine.database.cases.height}}
+    alerts = list(_alerts(summary["score"], results))
+    if has_labels:
+        alerts += _performance(model, engine, as_of, summary, results)
+    alerts.sort(key=lambda alert: -drift.LEVELS.index(alert["status"]))
+    summary |= {"status": drift.worst([alert["status"] for alert in alerts]), "alerts": alerts}
+    return Report("Monitoring report", summary, results, "monitor.html", paths_of(model.paths, cases, tables))
+
+
+def _alert(status: str, kind: str, subject: str, evidence: str) -> dict[str, str]:
+    return {"status": status, "kind": kind, "subject": subject, "evidence": evidence}
+
+
+def _alerts(score: dict[str, Any], results: dict[str, pl.DataFrame]) -> list[dict[str, str]]:
+    alerts = [
+        _alert(
+            score["status"], "score", "the score", f"PSI {score['PSI']:.2f}, where noise reaches {score['noise']:.2f}"
+        )
+    ]
+    for row in results["Coverage"].to_dicts():
+        words = (
+            f"{row['share with rows']:.0%} of cases have rows, "
+            f"against {row['training share with rows']:.0%} in training"
+        )
+        if row.get("share recent") is not None:
+            words += f"; {row['share recent']:.0%} have recent ones, against {row['training share recent']:.0%}"
+        alerts.append(_alert(row["status"], "feed", row["table"], words))
+    if results["Drift by period"].height > 1:  # A feed that stopped lately hides in the overall figures.
+        row = results["Drift by period"].row(-1, named=True)
+        words = f"score PSI {row['PSI']:.2f}" + f"; thin feeds: {row['thin feeds']}" * bool(row["thin feeds"])
+        alerts.append(_alert(row["status"], "period", f"the period from {row['period']}", words))
+    for row in results["Features"].filter(pl.col("importance") >= 0.01).to_dicts():
+        words = f"PSI {row['PSI']:.2f}; it moves the average score by {row['points moved']:+z.1f} points"
+        alerts.append(_alert(row["status"], "feature", row["feature"], words))
+    return [alert for alert in alerts if alert["status"] != drift.STABLE]
+
+
+def _latest_date(database: Database) -> int:
+    """The latest moment that the data shows to have passed."""
+    assert database.cutoffs is not None
+    dated = [
+        name
+        for name, link in database.spec.tables.items()
+        if link.time and name in database.tables and len(database.newest(name))
+    ]
+    ends = [micros(database.cutoffs).max(), *(micros(end_of(database, name))[0] for name in dated)]
+    return int(min(max(ends), time.time() * 1e6))
+
+
+def _performance(
+    model: Model, engine: Engine, as_of: str | None, summary: dict[str, Any], results: dict[str, pl.DataFrame]
+) -> list[dict[str, str]]:
+    database, (labels, weight) = engine.database, weighed_labels(engine, need_both=False)
+    horizon = database.spec.cases.horizon
+    if horizon and database.cutoffs is not None and (as_of or "immature" not in labels.left_out):
+        now = micros(moment_of(as_of, database, "--as-of"))[0] if as_of else _latest_date(database)
+        labels.left_out["immature"] = labels.left_out.get("immature", False) | (
+            micros(database.cutoffs.dt.offset_by(horizon)) > now
+        )
+    usable, summary["waterfall"] = usable_cases(labels)
+    if not len(usable):
+        return []
+    log_odds = model.log_odds(engine)[usable]
+    scored = scored_cases(
+        engine, usable, labels.bad[usable].astype(np.int8), weight[usable], log_odds, {"segments": [], "protected": []}
+    )
+    now_figures, trained = assessment.headline(scored), model.summary["headline"]
+    summary |= {"headline": now_figures, "trained": trained}
+    results["Grades"] = assessment.by_grade(scored, model.manifest.grades)
+    if scored.period is not None:
+        results["Periods"], _ = assessment.by_period(scored)
+    statuses = drift.performance(trained, now_figures)
+    evidence = {
+        "ranking": f"Gini {now_figures['gini'] or 0:.2f}, against {trained['gini'] or 0:.2f} at fit",
+        "calibration": (
+            f"{now_figures['bad_rate']:.1%} were bad, where {now_figures['mean_probability']:.1%} was predicted"
+        ),
+    }
+    return [
+        _alert(status, kind, "mature cases", evidence[kind])
+        for kind, status in statuses.items()
+        if status != drift.STABLE
+    ]

@@ -1,0 +1,1 @@
+"""How a plan's features are computed, in memory or in partitions."""

@@ -1,0 +1,133 @@
+"""Refuse links and extracts that would give wrong features without any other sign."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from obligor.engine.core import Engine
+from obligor.engine.visibility import View
+from obligor.errors import DataError
+from obligor.spec import DAY, Duration
+from obligor.tables.database import Database
+from obligor.tables.roles import time_column
+from obligor.tables.table import micros
+
+_BY_CHANCE = 1e-3
+_LEAST_DORMANT = 0.05  # Any one customer may simply be dormant, whatever training showed.
+
+
+def check_links(engine: Engine) -> None:
+    for name, link in engine.database.spec.tables.items():
+        view = engine.sample_engine(name).view
+        if not view.coverage(name)[0]:
+            parent, own = engine.database.tables[link.parent], engine.database.tables[name]
+            theirs, ours = next(iter(link.key.items()))
+            raise DataError(
+                f"table {name!r}: no row links to {link.parent!r}. "
+                f"Its {ours!r} holds {own.columns[ours].head(3).to_list()}, "
+                f"and {theirs!r} there {parent.columns[theirs].head(3).to_list()}; check `key` and `parent`"
+            )
+        if link.same_day is None and not link.lag and not link.is_made_at_fit and _same_day_share(view, name) > 0.5:
+            raise DataError(
+                f"table {name!r}: most matching rows are dated on their case's cutoff day, so they would be hidden. "
+                f"Were they known when the decision was made? If so, add same_day = true to [tables.{name}]; "
+                'if not, same_day = false, or a reporting delay such as lag = "1d"'
+            )
+
+
+def _queries(view: View, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The keys by which cases reach a table, and those cases. A sample will do."""
+    parent = view.spec.tables[name].parent
+    above = [step for step in view.spec.path(parent) if not view.tables[step].schema.is_lookup]
+    cases = np.arange(0, view.database.cases.height, 1 + view.database.cases.height // 20_000)
+    cases = cases if view.database.covered is None else view.database.covered
+    rows = view.sample(above[-1], cases, 200_000).rows if above else view.cases(cases)
+    assert rows.case is not None
+    return view.groups(view.look_up(rows, parent), name), rows.case
+
+
+def _same_day_share(view: View, name: str) -> float:
+    time, cutoff = time_column(view.spec.tables[name]), view.spec.cases.time
+    if time is None or cutoff is None:
+        return 0.0
+    if (
+        view.tables[name].schema.columns[time].precision
+        == view.database.cases.schema.columns[cutoff].precision
+        == "instant"
+    ):
+        return 0.0
+    slices, clock = view.whole_slices(name, *_queries(view, name)), view.clock
+    begins, ends = (
+        slices.first_from(slices.time, clock.limit("day", same_day=s)[clock.moment[slices.case]]) for s in (False, True)
+    )
+    return float((ends - begins).sum() / max((slices.end - slices.start).sum(), 1))
+
+
+class Freshness(BaseModel):
+    """How far a dated table lagged the cutoffs in training, in days."""
+
+    table_lag: float
+    """From a cutoff back to the newest row of the whole table, at its usual worst."""
+    key_lags: list[float]
+    """Percentiles of the same for a case's own rows."""
+
+
+def measure_freshness(engine: Engine, names: Collection[str]) -> dict[str, Freshness]:
+    found = {}
+    for name, link in engine.database.spec.tables.items():
+        if name not in names or not (time := time_column(link)):
+            continue
+        view = engine.sample_engine(name).view
+        slices = view.slices(name, *_queries(view, name))
+        if not (seen := slices.end > slices.start).any():
+            continue
+        limits = view.limits(name, time, slices.case, lag=link.lag)[seen]
+        times = np.sort(micros(view.tables[name].columns[time]))
+        found[name] = Freshness(
+            table_lag=np.quantile(limits - times[np.searchsorted(times, limits) - 1], 0.99) / DAY,
+            key_lags=(np.percentile(limits - slices.time[slices.end[seen] - 1], np.arange(101)) / DAY).tolist(),
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How far a whole dated table reaches."""
+
+    newest: int
+    keys: int
+
+    @classmethod
+    def of(cls, database: Database, name: str) -> Extent | None:
+        link = database.spec.tables[name]
+        if link.time is None or (newest := database.newest(name)).is_empty():
+            return None
+        return cls(int(micros(newest)[0]), database.tables[name].distinct_keys(link.key.values()))
+
+
+def check_freshness(view: View, name: str, usual: Freshness, extent: Extent | None) -> None:
+    """Refuse a table that ends so long before the latest cutoff that chance cannot explain it."""
+    link, cases = view.spec.tables[name], np.arange(view.database.cases.height)
+    if extent is None and len(cases) and link.max_staleness:
+        raise DataError(
+            f"table {name!r} has no dated rows, against a max_staleness of {link.max_staleness}. "
+            f"Pass a full extract with --table {name}=FILE, or --allow-stale {name} if these cases have no history"
+        )
+    if extent is None or not len(cases):
+        return
+    lag = (view.limits(name, time_column(link) or "", cases, lag=link.lag).max() - extent.newest) / DAY
+    if link.max_staleness:
+        is_stale = lag > Duration.parse(link.max_staleness).days
+    elif is_stale := lag > usual.table_lag + max(7, usual.table_lag / 2):
+        is_stale = max(np.mean(np.array(usual.key_lags) >= lag), _LEAST_DORMANT) ** extent.keys < _BY_CHANCE
+    if is_stale:
+        limit = (
+            f"a max_staleness of {link.max_staleness}" if link.max_staleness else f"{usual.table_lag:,.0f} in training"
+        )
+        raise DataError(
+            f"table {name!r} looks out of date: its newest row ({np.datetime64(extent.newest // DAY, 'D')}) is "
+            f"{lag:,.0f} days before the latest cutoff, against {limit}, so everyone would "
+            f"look dormant. Pass a newer extract with --table {name}=FILE, or --allow-stale {name} if the gap is real"
+        )

@@ -1,0 +1,86 @@
+"""The time rules: for each case, the moment before which a row counts as known."""
+
+import numpy as np
+import polars as pl
+
+from obligor.engine.links import numbered
+from obligor.spec import DAY, Duration, TableBlock
+from obligor.spec.duration import UNIT_DAYS
+from obligor.tables.dates import Precision, zone_of
+from obligor.tables.table import NO_TIME, floats, micros
+
+_STEP = {"day": "1d", "month": "1mo"}
+_MONTHS = {"mo": 1, "y": 12}
+_OFFSET_UNITS = {"hour": "h", "day": "d", "week": "w", "month": "mo", "year": "y"}
+
+
+class Clock:
+    """Calendar sums are done once for each distinct cutoff. Results are microseconds, indexed by `moment`."""
+
+    def __init__(self, cutoffs: pl.Series | None, cases: int) -> None:
+        self.cutoffs = cutoffs
+        self.moment, firsts = numbered(np.zeros(cases, np.int64) if cutoffs is None else micros(cutoffs))
+        self._distinct = pl.Series(np.zeros(len(firsts), np.int64)) if cutoffs is None else cutoffs[firsts]
+        self.now = micros(self._distinct)
+        self._is_zoned = zone_of(self._distinct) is not None
+        self._known: dict[tuple[object, ...], np.ndarray] = {}
+
+    def back(self, period: str) -> np.ndarray:
+        """The cutoff less a period, by the calendar."""
+        if (period,) not in self._known:
+            duration = Duration.parse(period)
+            if self._is_zoned and duration.unit != "h":
+                self._known[period,] = micros(self._earlier(period))
+            elif months := _MONTHS.get(duration.unit):
+                self._known[period,] = _months_before(self.now, months * duration.amount)
+            else:
+                self._known[period,] = self.now - length(period)
+        return self._known[period,]
+
+    def _earlier(self, period: str | None) -> pl.Series:
+        return self._distinct.dt.offset_by(f"-{period}") if period else self._distinct
+
+    def limit(
+        self, precision: Precision | None, *, same_day: bool | None = False, lag: str | None = None
+    ) -> np.ndarray:
+        """Times before this are visible.
+
+        A day or a month counts once it has ended; `same_day` lets in the current one.
+        """
+        key = (precision, same_day, lag)
+        if key not in self._known:
+            step = _STEP.get(precision or "", "1d" if same_day else None)
+            if step is None:
+                self._known[key] = self.back(lag) if lag else self.now
+            elif step == "1d" and not self._is_zoned:
+                self._known[key] = ((self.back(lag) if lag else self.now) // DAY + bool(same_day)) * DAY
+            else:
+                start = self._earlier(lag).dt.truncate(step)
+                self._known[key] = micros(start.dt.offset_by(step) if same_day else start)
+        return self._known[key]
+
+
+def _months_before(times: np.ndarray, months: int) -> np.ndarray:
+    """The same day of that month, or its last. Polars gives the same, but would take a sixth of a request's time."""
+    days = (times // DAY).astype("M8[D]")
+    month = days.astype("M8[M]")
+    earlier = month - np.timedelta64(months, "M")
+    wanted = np.minimum(earlier + (days - month), earlier + np.timedelta64(1, "M") - np.timedelta64(1, "D"))
+    return np.asarray(times + (wanted - days).astype(np.int64) * DAY)
+
+
+def length(period: str) -> int:
+    return round(Duration.parse(period).days * DAY)
+
+
+def offset_times(offsets: pl.Series, table: TableBlock, groups: np.ndarray) -> np.ndarray:
+    """Offsets as times about a cutoff at 0. `groups` number the rows' keys."""
+    assert table.offset
+    if table.offset.anchor == "latest":
+        rows = pl.DataFrame({"at": offsets.fill_nan(None) if offsets.dtype.is_float() else offsets, "key": groups})
+        offsets = rows.select(pl.col("at") - pl.col("at").max().over("key")).to_series()
+        if offsets.dtype == pl.Duration:
+            return micros(offsets)
+    days = floats(offsets) * UNIT_DAYS[_OFFSET_UNITS[table.offset.unit]]
+    times = np.rint(np.nan_to_num(days).clip(-1e7, 1e7) * DAY).astype(np.int64)
+    return np.where(np.isnan(days), NO_TIME, times)

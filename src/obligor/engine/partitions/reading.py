@@ -1,0 +1,185 @@
+"""Open a spec's tables: in memory where they fit, and otherwise in partitions."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from obligor.engine.core import Engine
+from obligor.engine.partitions.chunked_sources import working_bytes
+from obligor.engine.partitions.engine import Branch, SplitEngine, links_of_cases
+from obligor.engine.partitions.staging import Staged, Stager, follow_parent, stage, typed
+from obligor.engine.partitions.survey import sample_of
+from obligor.engine.visibility import View
+from obligor.errors import DataError
+from obligor.execution.context import ExecutionContext
+from obligor.execution.progress import step
+from obligor.execution.workers import NOTES, Keyed, fingerprint
+from obligor.sources.frames import Raw
+from obligor.spec import CASES, Spec
+from obligor.spec.fields import library_of
+from obligor.tables.database import Database, source_columns, with_tables
+from obligor.tables.loading import learn_from, learn_tables, read_by_sql, read_tables, spelled_out
+from obligor.tables.reshape import BlockReader, readings_of
+from obligor.tables.schema import Schema
+
+Sources = Mapping[str, Any]
+Needed = Mapping[str, Collection[str]]
+_TABLES_SHARE = 0.45  # Of the limit. The rest is for the features and the models.
+_MOST_PARTITIONS = 5000
+_MOST_LINKS = 20_000_000  # With more cases than this, sending their keys to every task costs more than it saves.
+
+
+def _splits(spec: Spec, widths: Mapping[str, int | None], sources: Sources, context: ExecutionContext) -> bool:
+    try:
+        readings = [each for name in widths for each in readings_of(name, spec.blocks[name], sources).values()]
+        frames = [reading.source for reading in readings if library_of(reading.source) == "pyspark"]
+        context.spark = frames[0].sparkSession if frames and context.spark is None else context.spark
+        if context.always_splits:
+            return True
+        sizes = (working_bytes(spec, name, sources, context, width) for name, width in widths.items())
+        return sum(sizes) > _TABLES_SHARE * context.memory
+    except DataError:
+        return False  # Reading will report it, along with every other table's faults.
+
+
+def _every_source(spec: Spec, sources: Sources) -> Sources:
+    """So that the spec itself need hold no frame."""
+    appended = {name: part for block in spec.blocks.values() for name, part in block.append.items()}
+    return {name: reading.source for name, reading in {**spec.blocks, **appended}.items()} | dict(sources)
+
+
+def _stays_whole(spec: Spec, name: str) -> bool:
+    return name == CASES or any(spec.tables[step].is_made_at_fit for step in spec.path(name))
+
+
+def _learn_types(spec: Spec, names: Collection[str], sources: Sources, context: ExecutionContext) -> Database:
+    light, reader = spec.without_frames(), BlockReader(sources)
+
+    def read(name: str) -> Raw:
+        if _stays_whole(spec, name):
+            return reader.read(name, spec.blocks[name], wanted=None, as_text=spelled_out(spec, name))
+        step(f"Surveying {name}")
+        return sample_of(light, name, sources, context)
+
+    return learn_from(spec, names, read)
+
+
+def learn(spec: Spec, names: Collection[str], sources: Sources, context: ExecutionContext | None) -> Engine:
+    """Read these tables and decide their types."""
+    if context is None or not _splits(spec, dict.fromkeys(names), sources, context):
+        return Engine(learn_tables(spec, names, sources))
+    database = _learn_types(spec, names, sources := _every_source(spec, sources), context)
+    needed = {name: list(database.schema.tables[name].columns) for name in names}
+    whole = {name: table for name, table in database.tables.items() if _stays_whole(spec, name)}
+    return _split(replace(database, tables=whole, notes=[]), needed, sources, context, is_learning=True)
+
+
+def read(spec: Spec, schema: Schema, needed: Needed, sources: Sources, context: ExecutionContext | None) -> Engine:
+    """Read only the `needed` columns, in their frozen types."""
+    widths = {name: len(source_columns(spec, schema, name, columns)[0]) for name, columns in needed.items()}
+    if context is None or not _splits(spec, widths, sources, context):
+        return Engine(read_tables(spec, schema, needed, sources))
+    database = read_tables(
+        spec, schema, {name: own for name, own in needed.items() if _stays_whole(spec, name)}, sources
+    )
+    return _split(database, needed, _every_source(spec, sources), context, is_learning=False)
+
+
+def _stager(database: Database, name: str, needed: Collection[str], context: ExecutionContext) -> Stager:
+    empty = Database(database.spec.without_frames(), database.schema, {}, pl.DataFrame())
+    return Stager(empty, name, needed, context.partition_bytes // 6)
+
+
+def _split(
+    database: Database, needed: Needed, sources: Sources, context: ExecutionContext, *, is_learning: bool
+) -> Engine:
+    spec, workers = database.spec, context.workers
+    waiting = sorted((name for name in needed if name not in database.tables), key=lambda name: len(spec.path(name)))
+
+    def wanted_links(name: str) -> pl.Series | None:
+        """Rows that no case reaches are left out, except where the audit is to count them."""
+        if is_learning or database.cases.height > _MOST_LINKS:
+            return None
+        return links_of_cases(View(database), name).drop_nulls().unique().sort()
+
+    def partitions(names: Collection[str]) -> int:
+        sizes = (
+            working_bytes(spec, n, sources, context, len(_stager(database, n, needed[n], context).feed.wanted or ()))
+            for n in names
+        )
+        return min(1 + sum(sizes) // context.partition_bytes, _MOST_PARTITIONS)
+
+    branches: list[Branch] = []
+    for name in waiting:
+        step(f"Splitting {name}")
+        stager, parent = _stager(database, name, needed[name], context), spec.tables[name].parent
+        if branch := next((each for each in branches if parent in each.tables), None):
+            rows, branch.tables[name] = stage(
+                stager, sources, context, buckets := partitions([name]), None, is_passing=True
+            )
+            branch.blocks[name] = follow_parent(context, name, rows, buckets, branch.blocks[parent], branch.count)
+        elif database.schema.tables[name].is_lookup:
+            rows, staged = stage(stager, sources, context, 1, wanted_links(name))
+            frame = next(workers.stream(partial(_whole_frame, staged), [rows], 1))
+            database = with_tables(database, {name: typed(frame, database, name)}, needed)
+        else:
+            count = partitions([each for each in waiting if name in spec.path(each)])
+            rows, staged = stage(stager, sources, context, count, wanted_links(name))
+            branches.append(Branch(count, {name: staged}, {name: rows}, needed))
+    staged_tables = {name: staged for branch in branches for name, staged in branch.tables.items()}
+    examples = {name: typed(staged.examples, database, name) for name, staged in staged_tables.items()}
+    database = replace(with_tables(database, examples, needed), notes=database.notes)
+    for name, staged in staged_tables.items():
+        database.tables[name].whole = staged.whole
+    return SplitEngine(replace(database, tables={name: database.tables[name] for name in needed}), branches, context)
+
+
+def _whole_frame(staged: Staged, _: int, blocks: list[bytes]) -> pl.DataFrame:
+    return staged.frame(blocks)
+
+
+@dataclass
+class Log:
+    """The table of events that cases are built from."""
+
+    database: Database
+    scan: Callable[[Callable[[Database], Any]], list[Any]]
+    """Applies a function to each run of the events. It is a `partial`, so that it can say what it computes."""
+
+
+def open_log(spec: Spec, schema: Schema | None, sources: Sources, context: ExecutionContext | None) -> Log:
+    """Without a schema, the log's types are learned."""
+    assert spec.cases.events
+    name = spec.cases.events.table
+    needed = read_by_sql(spec, name, only_labels=True)
+    if context is None or not _splits(spec, {name: None}, sources, context):
+        whole = read_tables(spec, schema, {name: needed}, sources) if schema else learn_tables(spec, [name], sources)
+        return Log(whole, lambda function: [function(whole)])
+    sources = _every_source(spec, sources)
+    empty = Database(spec, schema or _learn_types(spec, [name], sources, context).schema, {}, pl.DataFrame())
+    stager = _stager(empty, name, needed, context)
+    blocks, staged = stage(
+        stager,
+        sources,
+        context,
+        count := 1 + working_bytes(spec, name, sources, context) // context.partition_bytes,
+        None,
+    )
+    database = with_tables(empty, {name: typed(staged.examples, empty, name)}, {name: needed})
+    database.tables[name].whole = staged.whole
+
+    def scan(function: Callable[[Database], Any]) -> list[Any]:
+        task = partial(_on_events, stager, staged, function)
+        return context.workers.notes(context.workers.regroup(task, [blocks], count, fingerprint(function)))
+
+    return Log(database, scan)
+
+
+def _on_events(
+    stager: Stager, staged: Staged, function: Callable[[Database], Any], _: int, blocks: list[bytes]
+) -> Keyed:
+    rows = {stager.name: typed(staged.frame(blocks), stager.empty, stager.name)}
+    yield NOTES, function(with_tables(stager.empty, rows, {stager.name: stager.needed}))

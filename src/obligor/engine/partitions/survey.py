@@ -1,0 +1,51 @@
+"""A sample of a large table that is enough to decide its types, and whether it is a lookup."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from obligor.engine.partitions.chunked_sources import ChunkedSource, Portion, naming, working_bytes
+from obligor.execution.context import ExecutionContext
+from obligor.execution.workers import NOTES, Keyed, fingerprint
+from obligor.sources.frames import Raw, concat, respell
+from obligor.sources.pieces import check_shards
+from obligor.spec import Spec
+from obligor.tables.loading import spelled_out
+
+_SAMPLE_BYTES = 100 * 2**20  # Of working memory. A smaller table is taken whole.
+_FIRST_ROWS, _ODD_ROWS = 200, 20
+
+
+def sample_of(spec: Spec, name: str, sources: Mapping[str, Any], context: ExecutionContext) -> Raw:
+    feed = ChunkedSource(spec, name, None, spelled_out(spec, name), context.partition_bytes // 6)
+    portions, identity = feed.portions(sources)
+    every = 1 + working_bytes(spec, name, sources, context) // _SAMPLE_BYTES
+    identity = fingerprint("survey", identity, every, spec.tables[name].model_dump_json())
+    found = context.workers.notes(context.workers.scatter(partial(_sampled, feed, every), portions, identity))
+    with naming(name):
+        for source in dict.fromkeys(part for part, _, _ in found):
+            check_shards([(file, raw) for part, file, raw in found if part == source])
+    return Raw(concat([raw.frame for _, _, raw in found]), found[0][2].separator)
+
+
+def _sampled(feed: ChunkedSource, every: int, portion: Portion) -> Keyed:
+    for chunk in feed.chunks(portion):
+        frame = chunk.raw.frame
+        frame = frame[_rows(frame, list(feed.spec.tables[feed.name].key.values()), every)] if every > 1 else frame
+        yield NOTES, (portion.part, portion.piece.file, Raw(frame, chunk.raw.separator))
+
+
+def _rows(frame: pl.DataFrame, keys: list[str], every: int) -> pl.Series:
+    """All rows of some keys, so that repeats show; and a few rows for each text column that is rare or mixed."""
+    frame = respell(frame, keys)
+    present = [frame.get_column(key) for key in keys if key in frame.columns]
+    rows = pl.int_range(frame.height, dtype=pl.UInt32, eager=True)
+    hashes = pl.DataFrame(present).hash_rows() if len(present) == len(keys) else rows
+    found = [rows.head(_FIRST_ROWS), (hashes % every == 0).arg_true().head(4 * frame.height // every + _FIRST_ROWS)]
+    for column in frame:
+        if column.dtype == pl.String:
+            is_word = column.is_not_null() & column.cast(pl.Float64, strict=False).is_null()
+            found += [column.is_not_null().arg_true().head(_ODD_ROWS), is_word.arg_true().head(_ODD_ROWS)]
+    return pl.concat(found).unique().sort()

@@ -1,0 +1,1 @@
+"""File and database formats: untyped frames in, and results out."""

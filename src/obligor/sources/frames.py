@@ -1,0 +1,86 @@
+"""Untyped frames: their headers' spelling, and stacking and cutting them."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import polars as pl
+
+_CELL_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A table as its source spells it. `separator` is set where that was delimited text."""
+
+    frame: pl.DataFrame
+    separator: str | None = None
+
+
+@lru_cache(20_000)
+def fold(name: str) -> str:
+    """A header without the differences that retyping it makes: letter case, spaces and underscores."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def respell(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
+    """Give columns the spelling that they have in `names`, where only the letter case or spacing differs."""
+    present = frame.columns
+    absent = {fold(name): name for name in set(names).difference(present)}
+    if not absent:
+        return frame
+    return frame.rename({c: absent.pop(fold(c)) for c in present if c not in names and fold(c) in absent})
+
+
+def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Stack frames. A column whose type differs between them becomes text, to be typed as a whole."""
+    if len(frames) == 1:
+        return frames[0]
+    if all(frame.schema == frames[0].schema for frame in frames):
+        return pl.concat(frames)
+    frames = [respell(frame, frames[0].columns) for frame in frames]
+    types: dict[str, set[pl.DataType]] = {}
+    for column in (column for frame in frames for column in frame if column.null_count() < len(column)):
+        types.setdefault(column.name, set()).add(column.dtype)
+
+    def align(column: pl.Series) -> pl.Series:
+        found = types.get(column.name, set())
+        if column.null_count() == len(column):
+            return pl.repeat(None, len(column), eager=True).alias(column.name)
+        is_small = all(t.is_numeric() for t in found) and not (column.cast(pl.Float64).abs() >= 2**53).any()
+        return column if len(found) == 1 or is_small else column.cast(pl.String)
+
+    return pl.concat([pl.DataFrame([align(column) for column in frame]) for frame in frames], how="diagonal_relaxed")
+
+
+def exactly(names: list[str]) -> pl.Expr:
+    """These columns, though their names may look like patterns."""
+    return pl.selectors.by_name(names).as_expr()
+
+
+def rows_in(size: int, width: int) -> int:
+    return max(size // (_CELL_BYTES * max(width, 1)), 100)
+
+
+def batches(lazy: pl.LazyFrame, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+    """At least one, so that a table without rows still shows its columns."""
+    names = list(filter(is_wanted, lazy.collect_schema()))
+    lazy = lazy.select(exactly(names))
+    parts = iter(lazy.collect_batches(chunk_size=rows_in(size, len(names))) if size else [lazy.collect()])
+    yield lazy.clear().collect() if (first := next(parts, None)) is None else first
+    yield from parts
+
+
+def integers_if_exact(text: pl.Series) -> pl.Series:
+    """Text as integers if that loses nothing, not even a leading zero."""
+    if len(text) and (text[0] or "0")[-1] not in "0123456789":
+        return text
+    for part in (text.head(100), text) if len(text) > 100 else (text,):
+        integers = part.cast(pl.Int64, strict=False)
+        if integers.null_count() > part.null_count():
+            return text
+        odd = part < "1"  # Only a sign or a zero in front can spell an integer another way.
+        if odd.any() and not integers.filter(odd).cast(pl.String).equals(part.filter(odd)):
+            return text
+    return integers

@@ -1,0 +1,230 @@
+"""Turn a source (a file, a glob, a folder, a database or a frame) into untyped frames."""
+
+import codecs
+import glob
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import starmap
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+
+from obligor.errors import DataError, did_you_mean
+from obligor.sources.delimited import OPENERS, read_delimited
+from obligor.sources.frames import Raw, batches, concat, fold, integers_if_exact, rows_in
+from obligor.sources.sql import is_sqlite, read_server, read_sqlite
+from obligor.sources.statistical import STATISTICAL, read_statistical
+from obligor.sources.workbooks import WORKBOOKS, read_sheet
+from obligor.spec.addresses import anchored, is_url
+from obligor.spec.fields import library_of
+from obligor.spec.reading import Reading
+
+
+def _scan_json_lines(file: Path) -> pl.LazyFrame:
+    return pl.scan_ndjson(file.read_bytes().removeprefix(codecs.BOM_UTF8), infer_schema_length=None)
+
+
+_SLICEABLE: dict[str, Callable[[Path], pl.LazyFrame]] = {
+    **dict.fromkeys((".parquet", ".pq"), lambda file: pl.scan_parquet(file, glob=False, hive_partitioning=False)),
+    **dict.fromkeys((".arrow", ".feather", ".ipc"), lambda file: pl.scan_ipc(file, glob=False)),
+}
+_SCANS = _SLICEABLE | {
+    **dict.fromkeys((".jsonl", ".ndjson"), _scan_json_lines),
+    ".json": lambda file: pl.read_json(file, infer_schema_length=None).lazy(),
+}
+_NOT_DELIMITED = {*_SCANS, *STATISTICAL, *WORKBOOKS}
+# The parsers' own messages do not say what they expected.
+_REMEDIES = {
+    ".json": "; it must be one list of objects in UTF-8. With one object a line, give it the ending .jsonl",
+    **dict.fromkeys((".jsonl", ".ndjson"), "; it must hold one object a line in UTF-8, with null in place of NaN"),
+}
+ENDINGS = {*_NOT_DELIMITED, *OPENERS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
+
+
+def files_of(source: str) -> list[Path]:
+    """The files of a source, with shards in numeric order."""
+    path = Path(source)
+    if path.is_dir():
+        if (path / "_delta_log").is_dir():
+            raise DataError(f"{path} is a Delta table, whose files also hold deleted rows; export it to Parquet")
+        found = [
+            file
+            for file in path.rglob("*")
+            if file.suffix.lower() in ENDINGS and not any(p[0] in "._~" for p in file.relative_to(path).parts)
+        ]
+        # Beside other shards, a workbook is someone's notes or copy.
+        found = [file for file in found if file.suffix.lower() not in (*WORKBOOKS, *STATISTICAL)] or found
+    else:
+        found = [path] if path.exists() else [Path(name) for name in glob.glob(source, recursive=True)]  # noqa: PTH207
+    if not (files := [file for file in found if file.is_file()]):
+        near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise DataError(f"no file at {source}; {did_you_mean(path.name, near)}")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of a source that can be read on its own: a file, a range of its rows, a query or a frame."""
+
+    reading: Reading
+    file: Path | None = None
+    rows: tuple[int, int] | None = None
+    """The first row, and how many."""
+
+    def read(self, wanted: Collection[str] | None, as_text: Collection[str], size: int | None = None) -> Iterator[Raw]:
+        """The `wanted` columns (default: all), whole or about `size` bytes at a time.
+
+        In text files, the `as_text` ones keep their spelling.
+        """
+        keep, spelled = None if wanted is None else set(map(fold, wanted)), set(map(fold, as_text))
+
+        def is_wanted(name: str) -> bool:
+            return keep is None or fold(name) in keep
+
+        file = self.file
+        if file and file.suffix.lower() in OPENERS and Path(file.stem).suffix.lower() in _NOT_DELIMITED:
+            raise DataError(f"cannot read {file}: only delimited text is read packed; unpack it to {file.stem}")
+        raws: Iterator[Raw]
+        try:
+            if file and file.suffix.lower() not in _NOT_DELIMITED and not is_sqlite(file):
+                parts = read_delimited(file, self.reading, is_wanted, lambda name: fold(name) in spelled, size)
+                raws = starmap(Raw, parts)
+            else:
+                raws = map(Raw, self._frames(is_wanted, size))
+            for raw in raws:
+                folders = {n: v for n, v in self._partitions().items() if is_wanted(n) and n not in raw.frame.columns}
+                yield replace(raw, frame=raw.frame.with_columns(**folders)) if folders else raw
+        except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, RuntimeError) as error:
+            remedy = _REMEDIES.get(file.suffix.lower(), "") if file else ""
+            raise DataError(f"cannot read {file or 'the frame'}: {error}{remedy}") from None
+
+    def _frames(self, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+        file = self.file
+        if file and file.suffix.lower() in STATISTICAL:
+            return map(_with_integers, read_statistical(file, is_wanted, size))
+        if file and (scan := _SCANS.get(file.suffix.lower())):
+            if self.rows:  # A range is already of the size asked for.
+                return batches(scan(file).slice(*self.rows), is_wanted, None)
+            return batches(scan(file), is_wanted, size)
+        return (part for frame in self._with_all_columns() for part in _slices(frame, size))
+
+    def _with_all_columns(self) -> Iterable[pl.DataFrame]:
+        """The sources that cannot be scanned: sheets, databases and frames."""
+        file, reading = self.file, self.reading
+        if file and file.suffix.lower() in WORKBOOKS:
+            return [_with_integers(read_sheet(file, reading.sheet))]
+        if file:
+            return read_sqlite(file, reading.table, reading.query)
+        if is_url(reading.source):
+            return map(_with_integers, read_server(reading.source, reading.table, reading.query))
+        return [_from_frame(reading.source)]
+
+    def _partitions(self) -> dict[str, pl.Expr]:
+        """The columns that the names of the file's folders give, as in `year=2024/`."""
+        if not self.file or not Path(self.reading.source).is_dir():
+            return {}
+        pairs = (
+            folder.split("=", 1) for folder in self.file.relative_to(self.reading.source).parts[:-1] if "=" in folder
+        )
+        return {
+            name: pl.lit(None if value.startswith("__HIVE") else unquote(value), pl.String) for name, value in pairs
+        }
+
+
+def _slices(frame: pl.DataFrame, size: int | None) -> Iterable[pl.DataFrame]:
+    return frame.iter_slices(rows_in(size, frame.width)) if size and frame.height else [frame]
+
+
+def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
+    """These formats hold every number as a float, a decimal or text, which would turn the id 7 into 7.0."""
+
+    def is_whole(column: pl.Series) -> bool:
+        most = 1e15 if column.dtype.is_float() else 9e18
+        numbers = column.cast(pl.Float64)
+        return all(((part % 1 == 0) & (part.abs() < most)).all() for part in (numbers.head(100), numbers))
+
+    whole = [c.cast(pl.Int64) for c in frame if c.dtype in (pl.Float64, pl.Decimal) and is_whole(c)]
+    return frame.with_columns(*whole, *(integers_if_exact(c) for c in frame if c.dtype == pl.String))
+
+
+def _located(reading: Reading) -> Reading:
+    """With a path as text, and with the sheet or table that a source written as `SOURCE#NAME` names."""
+    if not isinstance(reading.source, str | Path):
+        return reading
+    source = str(reading.source)
+    source = anchored(source, Path()) if is_url(source) else source
+    base, mark, name = source.rpartition("#")
+    if mark and "@" not in name and (is_url(base) or (Path(base).is_file() and not Path(source).exists())):
+        return reading.model_copy(update={"source": base, "sheet": name, "table": name, "query": None})
+    return reading.model_copy(update={"source": source})
+
+
+def pieces_of(reading: Reading, size: int | None = None, width: int | None = None) -> list[Piece]:
+    """With `size`, a file that allows it is cut into ranges of about that many bytes, when `width` columns are read."""
+    reading = _located(reading)
+    # Only where the rows are: a block's other keys may hold frames, which a task should not have to carry.
+    reading = Reading.model_construct(**{key: getattr(reading, key) for key in Reading.model_fields})
+    if not isinstance(reading.source, str) or is_url(reading.source):
+        return [Piece(reading)]
+    pieces = []
+    for file in files_of(reading.source):
+        if size and (shape := shape_of(file)):
+            step = rows_in(size, width or shape[1])
+            pieces += [Piece(reading, file, (start, step)) for start in range(0, max(shape[0], 1), step)]
+        else:
+            pieces.append(Piece(reading, file))
+    return pieces
+
+
+def files_behind(reading: Reading) -> list[Path]:
+    """None for a frame or a database server."""
+    return [piece.file for piece in pieces_of(reading) if piece.file]
+
+
+def shape_of(file: Path) -> tuple[int, int] | None:
+    """Rows and columns, where the file's format records them."""
+    if (scan := _SLICEABLE.get(file.suffix.lower())) is None:
+        return None
+    try:
+        lazy = scan(file)
+        width = len(lazy.collect_schema())  # First, as the scan keeps the footer that this reads.
+        return lazy.select(pl.len()).collect().item(), width
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise DataError(f"cannot read {file}: {error}") from None
+
+
+def read_source(reading: Reading, *, wanted: Collection[str] | None = None, as_text: Collection[str] = ()) -> Raw:
+    if isinstance(reading.source, pl.DataFrame):
+        return Raw(reading.source)
+    shards = [(piece.file, raw) for piece in pieces_of(reading) for raw in piece.read(wanted, as_text)]
+    check_shards(shards)
+    return Raw(concat([shard.frame for _, shard in shards]), shards[0][1].separator)
+
+
+def check_shards(shards: Sequence[tuple[Path | None, Raw]]) -> None:
+    first, model = shards[0]
+    for file, shard in shards[1:]:
+        if odd := set(map(fold, shard.frame.columns)) ^ set(map(fold, model.frame.columns)):
+            raise DataError(f"only one of {first} and {file} has the column {min(odd)!r}; shards need equal columns")
+
+
+def columns_of(reading: Reading) -> list[str]:
+    return next(pieces_of(reading, 1)[0].read(None, (), 1)).frame.columns
+
+
+def _from_frame(frame: Any) -> pl.DataFrame:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
+    if library_of(frame) == "pyspark":
+        return pl.DataFrame(frame.toArrow())
+    if not hasattr(frame, "reset_index"):
+        raise DataError(f"cannot read a {type(frame).__name__}; pass a path, or a Polars or pandas DataFrame")
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    mixed = [
+        name for name, column in frame.items() if column.dtype == object and column.dropna().map(type).nunique() > 1
+    ]
+    return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string")).rename(columns=str))

@@ -1,0 +1,90 @@
+"""SAS, Stata and SPSS files."""
+
+import re
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from obligor.errors import DataError, needs_extra
+from obligor.execution.progress import notice
+from obligor.sources.frames import batches, exactly, rows_in
+
+STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav")
+_TRANSPORT_RECORD = 80
+_STATA_BYTES = 1 << 27  # At a time, as every column is decoded before the wanted ones are picked.
+# Display formats: where the count starts, the seconds in its unit, and what it gives.
+_COUNTS: dict[str, tuple[datetime, float, pl.DataType]] = {
+    r"%-?t?d.*|[EB]8601DA\d*|NLDATE.*|EURDF(DD|DE|MY|WDX|WKX)\d*": (datetime(1960, 1, 1), 86_400, pl.Date()),
+    r"%-?t[cC][HhMmSsAaPp:._]+": (datetime(1960, 1, 1), 0.001, pl.Time()),
+    r"%-?t[cC].*": (datetime(1960, 1, 1), 0.001, pl.Datetime("us")),
+    r"NLDATM.*|EURDFDT.*": (datetime(1960, 1, 1), 1, pl.Datetime("us")),
+    r"28|29|30": (datetime(1582, 10, 14), 1, pl.Date()),  # SPSS's MOYR, QYR and WKYR.
+}
+
+
+def read_statistical(file: Path, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+    try:
+        from polars_readstat import ScanReadstat
+    except ImportError:
+        raise DataError(needs_extra(f"reading {file.name}", "io")) from None
+    reader = ScanReadstat(str(file), missing_string_as_null=True, preserve_order=True)
+    _check_length(file, reader.metadata)
+    # SPSS gives its formats numbers, not names.
+    formats = dict(reader.metadata_df.select("name", pl.coalesce("format", pl.col("format_type").cast(str))).rows())
+    if file.suffix.lower() == ".dta":
+        parts = _read_stata(file, list(filter(is_wanted, formats)), reader.metadata, size)
+    else:
+        parts = batches(reader.df, is_wanted, size)
+    garbled: set[str] = set()
+    for part in parts:
+        for column in part:
+            if column.dtype == pl.String and column.name not in garbled and column.str.contains("\ufffd").any():
+                garbled.add(column.name)
+                notice(f"{file}, column {column.name!r}: some letters cannot be read; save the file in UTF-8")
+        yield part.with_columns(by_display_format(column, formats.get(column.name) or "") for column in part)
+
+
+def _check_length(file: Path, facts: Mapping[str, Any]) -> None:
+    """Of a SAS file whose copying broke off, the reader gives the rows that are left, without a word."""
+    ending, length = file.suffix.lower(), file.stat().st_size
+    if ending == ".sas7bdat" and length < facts["header_length"] + facts["page_count"] * facts["page_size"]:
+        raise DataError(f"cannot read {file}: it is shorter than its header says; copy or export it again")
+    if ending == ".xpt" and length % _TRANSPORT_RECORD:  # It has no count of rows to be sure by.
+        notice(f"{file} ends inside a record, so it may lack its last rows; copy or export it again")
+
+
+def _read_stata(file: Path, names: list[str], facts: Mapping[str, Any], size: int | None) -> Iterator[pl.DataFrame]:
+    """With pandas, as polars-readstat cuts accented text short before Stata 14 and loses most kinds of date."""
+    import pandas
+
+    # pandas takes the text of those older files for Latin-1, which has control codes for these letters of Windows.
+    codes = bytes(range(0x80, 0xA0))
+    letters = list(codes.decode("latin-1")), list(codes.decode("cp1252", "replace"))
+    text = pl.col(pl.String).replace("", None)
+    text = text.str.replace_many(*letters) if facts["version"] < 118 else text
+    count = facts["row_count"]
+    rows = min(count, rows_in(size or _STATA_BYTES, len(facts["variables"])))
+    try:
+        with pandas.read_stata(file, convert_dates=False, convert_categoricals=False, iterator=True) as reader:
+            for _ in range(0, count, rows) if count else [0]:
+                yield pl.from_pandas(reader.read(rows)).select(exactly(names)).with_columns(text)
+    except (ValueError, struct.error, StopIteration) as error:
+        raise DataError(f"cannot read {file}: it is damaged or cut short ({error}); export it again") from None
+
+
+def by_display_format(column: pl.Series, shown: str) -> pl.Series:
+    """Stata, SAS and SPSS keep a date as a plain count, and only its display format says of what."""
+    if not column.dtype.is_numeric():
+        return column
+    if re.fullmatch("%-?tm.*", shown):
+        months = pl.lit(column).cast(pl.Int64, strict=False)
+        return pl.select(pl.date(1960 + months // 12, months % 12 + 1, 1).alias(column.name)).to_series()
+    for pattern, (origin, seconds, kind) in _COUNTS.items():
+        if re.fullmatch(pattern, shown):
+            since = (column.cast(pl.Float64) * (seconds * 1e6)).round().cast(pl.Int64, strict=False)
+            return (since.cast(pl.Duration("us")) + origin).cast(kind)
+    return column

@@ -1,0 +1,87 @@
+"""Excel sheets."""
+
+import logging
+import re
+from datetime import date, time
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from obligor.errors import DataError, did_you_mean, needs_extra
+from obligor.sources.headers_footers import column_names, header_row, without_empty_rows, without_footer
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_HEAD_ROWS = 100
+_DAYS_ZERO = (date(1899, 12, 31), date(1904, 1, 1))
+
+# Without a handler, its remark on each empty column would be printed.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
+
+
+def _open(path: Path) -> Any:
+    try:
+        import fastexcel
+    except ImportError:
+        raise DataError(needs_extra(f"reading {path.name}", "io")) from None
+    try:
+        return fastexcel.read_excel(path)
+    except fastexcel.FastExcelError as error:
+        raise DataError(f"cannot read {path}: {str(error).splitlines()[0]}; save it again as a workbook") from None
+
+
+def _filled_sheets(book: Any) -> list[str]:
+    names: list[str] = book.sheet_names
+    return names if len(names) == 1 else [n for n in names if book.load_sheet(n, header_row=None, n_rows=1).width]
+
+
+def sheets_of(path: Path) -> list[str]:
+    return _filled_sheets(_open(path))
+
+
+def read_sheet(path: Path, sheet: str | None) -> pl.DataFrame:
+    book = _open(path)
+    name = next((name for name in book.sheet_names if name.casefold() == (sheet or "").casefold()), None)
+    if name is None:
+        if len(filled := _filled_sheets(book)) != 1:
+            problem = f"has no sheet {sheet!r}" if sheet else "has several sheets"
+            raise DataError(
+                f'{path} {problem}; name one with sheet = "NAME", or as {path.name}#NAME: '
+                f"{did_you_mean(sheet or '', filled)}"
+            )
+        name = filled[0]
+    head = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=_HEAD_ROWS, dtypes="string").to_polars()
+    if not any(map(any, rows := [[(cell or "").strip() for cell in row] for row in head.iter_rows()])):
+        raise DataError(f"the sheet {name!r} of {path} is empty; it needs at least a header row")
+    at = header_row(rows, head.width)
+    try:
+        column_names(rows[at])
+    except ValueError as error:
+        raise DataError(f"cannot read {path}: {error}") from None
+    columns = zip(_body(path, book, name, at + 1, rows[at]), rows[at], strict=True)
+    frame = pl.DataFrame([_with_clock(column).alias(title) for column, title in columns if title])
+    return without_footer(without_empty_rows(frame))
+
+
+def _body(path: Path, book: Any, sheet: str, skip: int, header: list[str]) -> pl.DataFrame:
+    from fastexcel import UnsupportedColumnTypeCombinationError
+
+    try:
+        body: pl.DataFrame = book.load_sheet(
+            sheet, header_row=None, skip_rows=skip, schema_sample_rows=None
+        ).to_polars()
+    except UnsupportedColumnTypeCombinationError as error:
+        column = re.sub(r"(?s).*__UNNAMED__(\d+).*", lambda at: repr(header[int(at[1])]), str(error))
+        raise DataError(
+            f"cannot read {path}: the column {column} mixes kinds of cell ({str(error).splitlines()[0]}); "
+            "give all its cells one format, and leave unknown ones empty"
+        ) from None
+    return body
+
+
+def _with_clock(column: pl.Series) -> pl.Series:
+    """A time of day comes dated on the workbook's day zero. Read as a date, its age would give away the cutoff."""
+    if column.dtype != pl.Datetime or not column.dt.date().is_in(_DAYS_ZERO).all():
+        return column
+    # Only zeros are more likely unknown dates than midnights.
+    return column.dt.time() if (column.dt.time() != time()).any() else column

@@ -1,0 +1,87 @@
+"""What every learner must do. A new one is picked up from the registry."""
+
+from dataclasses import replace
+from functools import cache
+
+import catboost
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from obligor.learners import LEARNERS
+from obligor.learners.protocol import Data, Task
+
+# `tabnet_raw` differs from `tabnet` only in what the search gives it.
+each_learner = pytest.mark.parametrize("name", [name for name in LEARNERS if name != "tabnet_raw"])
+
+
+def data(seed, count=1500):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(count, 6)).astype(np.float32)
+    truth = 1.5 * x[:, 0] - x[:, 1] - 1.5
+    x[rng.random(count) < 0.2, 2], x[:, 4], x[:, 5] = np.nan, np.nan, 3
+    return Data(x, (rng.random(count) < 1 / (1 + np.exp(-truth))).astype(np.int8), np.ones(count)), truth
+
+
+TASK, (TEST, TRUTH) = Task(data(0)[0], data(1)[0]), data(2)
+
+
+@cache
+def fitted(name):
+    return LEARNERS[name].fit(TASK)
+
+
+@each_learner
+def test_learns_log_odds(name):
+    score = fitted(name).predict(TEST.x)
+    assert roc_auc_score(TEST.y, score) > roc_auc_score(TEST.y, TRUTH) - 0.05
+    assert np.mean(1 / (1 + np.exp(-score))) == pytest.approx(TEST.y.mean(), abs=0.04)
+
+
+@each_learner
+def test_reloads_and_scores_one_row_as_in_a_batch(name):
+    reloaded, batch = LEARNERS[name].kind.load(fitted(name).save()), fitted(name).predict(TEST.x)
+    np.testing.assert_array_equal(reloaded.predict(TEST.x), batch)
+    assert reloaded.predict(TEST.x[7:8])[0] == pytest.approx(batch[7], abs=1e-12)
+
+
+@each_learner
+def test_repeats_with_a_seed_and_a_fixed_size(name):
+    task = replace(TASK, valid=None, size=fitted(name).size)
+    one, other = (LEARNERS[name].fit(task).predict(TEST.x) for _ in range(2))
+    np.testing.assert_array_equal(one, other)
+    assert np.corrcoef(one, fitted(name).predict(TEST.x))[0, 1] > 0.98
+
+
+@each_learner
+def test_contributions_add_up(name):
+    parts = fitted(name).contributions(TEST.x)
+    assert np.ptp(fitted(name).predict(TEST.x) - parts.sum(axis=1)) < 1e-4
+    assert list(np.argsort(-parts.std(axis=0))[:2]) == [0, 1]
+
+
+@each_learner
+def test_heeds_weights(name):
+    train, valid = (replace(part, weight=np.where(part.y, 2.0, 0.5)) for part in (TASK.train, TASK.valid))
+    assert LEARNERS[name].fit(Task(train, valid)).predict(TEST.x).mean() > fitted(name).predict(TEST.x).mean() + 0.5
+
+
+@each_learner
+def test_returns_something_when_late(name):
+    assert np.isfinite(LEARNERS[name].fit(replace(TASK, is_past_deadline=lambda: True)).predict(TEST.x)).all()
+
+
+@pytest.mark.parametrize("name", [name for name, learner in LEARNERS.items() if learner.can_be_monotone])
+def test_keeps_a_constraint_against_the_data(name):
+    model, raised = LEARNERS[name].fit(replace(TASK, monotone=np.array([0, 1, 0, 0, 0, 0]))), TEST.x.copy()
+    raised[:, 1] += 0.5
+    assert (model.predict(raised) >= model.predict(TEST.x) - 1e-9).all()
+
+
+def test_catboost_contributions_are_those_that_the_library_approximates():
+    x = np.random.default_rng(0).normal(size=(400, 6)).astype(np.float32)
+    y = (x[:, 0] * x[:, 1] + x[:, 4] > 0).astype(np.int8)
+    fitted = LEARNERS["catboost"].fit(Task(Data(x, y, np.ones(400)), size=30))
+    new = 2 * np.random.default_rng(1).normal(size=(300, 6)).astype(np.float32)
+    theirs = fitted.booster.get_feature_importance(catboost.Pool(new), type="ShapValues", shap_calc_type="Approximate")
+    np.testing.assert_allclose(fitted.contributions(new), theirs[:, :-1], atol=1e-9)
