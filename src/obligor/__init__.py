@@ -8,10 +8,11 @@ from obligor.errors import AuditStop, DataError, ModelError, ObligorError, SpecE
 if TYPE_CHECKING:
     from obligor.api.audit import audit_spec
     from obligor.api.estimators import FeatureTransformer, RiskClassifier
-    from obligor.api.evaluate import evaluate, recalibrate
+    from obligor.api.evaluate import evaluate
     from obligor.api.features import build_features
     from obligor.api.fit import fit
     from obligor.api.monitor import monitor_model
+    from obligor.api.recalibrate import recalibrate
     from obligor.drafting import init
     from obligor.model.scorer import Model, load
     from obligor.spec import Spec
@@ -29,7 +30,7 @@ _HOMES = {
     "init": "drafting",
     "load": "model.scorer",
     "monitor_model": "api.monitor",
-    "recalibrate": "api.evaluate",
+    "recalibrate": "api.recalibrate",
 }
 
 __all__ = [

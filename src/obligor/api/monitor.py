@@ -6,9 +6,9 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from obligor.api.evaluate import ModelLike, as_model, scored_cases
+from obligor.api.judging import ModelLike, as_model, in_sample_notes, judged
 from obligor.cases.labels import end_of, moment_of
-from obligor.cases.sample import usable_cases, weighed_labels
+from obligor.cases.sample import case_weights, usable_cases, weighed_labels
 from obligor.engine.core import Engine
 from obligor.errors import DataError
 from obligor.execution.context import ExecutionContext, ExecutionOptions
@@ -32,14 +32,38 @@ def monitor_model(
     tables: Sources | None = None,
     *,
     as_of: str | None = None,
-    **context: Unpack[ExecutionOptions],
+    **options: Unpack[ExecutionOptions],
 ) -> Report:
-    """Compare new cases with the model's training population. `summary["status"]` is stable, investigate or act.
+    """Compare new cases with the population that a model was fitted for.
 
-    Where the cases have outcomes, those whose horizon had closed by `as_of` are judged too.
+    A case that the model learned from counts with its out-of-bag score, never with an in-sample one.
+
+    Parameters
+    ----------
+    model
+        A model, or its folder.
+    cases
+        A file or a frame of cases, with or without their outcomes.
+    tables
+        Sources by table name. Those left out are read from where the spec had them.
+    as_of
+        The date up to which outcomes are known. By default, the latest date in the data.
+    **options
+        `memory`, `scratch` and `spark`, as for `fit`.
+
+    Returns
+    -------
+    Report
+        Its `summary` has the `alerts`, and a `status` of stable, investigate or act.
+
+    Examples
+    --------
+    >>> report = obligor.monitor_model("model", "new_applications.csv")
+    >>> report.summary["seen_cases"]
+    0
     """
-    with ExecutionContext(**context, keeps_work=False) as place:
-        return _monitored(as_model(model), cases, tables, as_of, place)
+    with ExecutionContext(**options, keeps_work=False) as context:
+        return _monitored(as_model(model), cases, tables, as_of, context)
 
 
 def _monitored(
@@ -47,25 +71,31 @@ def _monitored(
 ) -> Report:
     own = model.plan.spec.cases
     step("Reading the tables")
+    present = set(map(fold, columns_of(own.at(cases))))
     has_labels = bool(own.label or own.events) or own.target_table in (tables or {})
-    has_labels = has_labels or (not own.target_table and fold(own.target or "") in map(fold, columns_of(own.at(cases))))
-    also = [(CASES, name) for name in model.summary["entity"]] if has_labels else []
+    has_labels = has_labels or (not own.target_table and fold(own.target or "") in present)
+    also = [(CASES, name) for name in [*model.summary["entity"], own.weight] if name and fold(name) in present]
     engine = model.plan.open(
         cases, tables, allow_stale=list(model.plan.spec.tables), with_labels=has_labels, also=also, context=context
     )
     if not engine.database.cases.height:
         raise DataError("there are no cases to monitor; check the file")
     step("Comparing with the training cases")
-    comparison = Comparison(model, engine)
+    log_odds, is_seen = scores = model.unseen_log_odds(engine)
+    weight = case_weights(engine.database) if own.weight in engine.database.cases.columns else np.ones(len(log_odds))
+    if not (weight := np.where(np.isnan(log_odds), 0, weight)).any():
+        raise DataError("every case has no weight, or trained all of the model's members; monitor newer cases")
+    comparison = Comparison(model, engine, weight, log_odds)
     results = {
         "Features": comparison.features(),
         "Coverage": assessment.frame(comparison.coverage()),
         "Drift by period": comparison.by_period(),
     }
     summary: dict[str, Any] = {"score": comparison.score(), "waterfall": {"cases read": engine.database.cases.height}}
+    summary |= {"seen_cases": int(is_seen.sum()), "notes": in_sample_notes(model, log_odds, is_seen)}
     alerts = list(_alerts(summary["score"], results))
     if has_labels:
-        alerts += _performance(model, engine, as_of, summary, results)
+        alerts += _performance(model, engine, scores, as_of, summary, results)
     alerts.sort(key=lambda alert: -drift.LEVELS.index(alert["status"]))
     summary |= {"status": drift.worst([alert["status"] for alert in alerts]), "alerts": alerts}
     return Report("Monitoring report", summary, results, "monitor.html", paths_of(model.paths, cases, tables))
@@ -112,7 +142,12 @@ def _latest_date(database: Database) -> int:
 
 
 def _performance(
-    model: Model, engine: Engine, as_of: str | None, summary: dict[str, Any], results: dict[str, pl.DataFrame]
+    model: Model,
+    engine: Engine,
+    scores: tuple[np.ndarray, np.ndarray],
+    as_of: str | None,
+    summary: dict[str, Any],
+    results: dict[str, pl.DataFrame],
 ) -> list[dict[str, str]]:
     database, (labels, weight) = engine.database, weighed_labels(engine, need_both=False)
     horizon = database.spec.cases.horizon
@@ -122,12 +157,10 @@ def _performance(
             micros(database.cutoffs.dt.offset_by(horizon)) > now
         )
     usable, summary["waterfall"] = usable_cases(labels)
-    if not len(usable):
+    if np.isnan(scores[0][usable]).all():
         return []
-    log_odds = model.log_odds(engine)[usable]
-    scored = scored_cases(
-        engine, usable, labels.bad[usable].astype(np.int8), weight[usable], log_odds, {"segments": [], "protected": []}
-    )
+    found = judged(model, engine, labels, weight, scores, {})
+    scored, summary["waterfall"] = found.scored, found.waterfall
     now_figures, trained = assessment.headline(scored), model.summary["headline"]
     summary |= {"headline": now_figures, "trained": trained}
     results["Grades"] = assessment.by_grade(scored, model.manifest.grades)

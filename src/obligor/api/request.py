@@ -10,11 +10,10 @@ from obligor.drafting import draft_spec
 from obligor.drafting.draft import Asker, leave_open
 from obligor.errors import SpecError, did_you_mean, needs_extra
 from obligor.features.proposal import chosen_families
-from obligor.learners import LEARNERS
+from obligor.learners import LEARNERS, has_neural_extra, named_learners
 from obligor.search.selection import STEPS
 from obligor.spec import Spec, load_spec
 from obligor.spec.loading import open_questions
-from obligor.training.networks import network_problems
 from obligor.validation.metrics import METRICS
 
 
@@ -43,19 +42,45 @@ def check_choices(spec: Spec) -> None:
         *unknown("model.metric", [spec.model.metric], dict(METRICS)),
         *unknown("model.learners", spec.model.learners, dict(LEARNERS)),
         *unknown("features.select", spec.features.select, dict(STEPS)),
-        *network_problems(spec),
+        *_network_problems(spec),
     ]
     learners = [LEARNERS[name] for name in spec.model.learners or LEARNERS if name in LEARNERS]
     if spec.model.learners == []:
         problems.append("model.learners: name at least one")
     elif spec.model.monotone and learners and not any(learner.can_be_monotone for learner in learners):
         problems.append("model.monotone: none of the chosen learners can keep a constraint; add lightgbm")
-    if "scorecard" in (spec.model.learners or []) and not find_spec("optbinning"):
+    if any(learner.view == "bins" for learner in named_learners(spec)) and not find_spec("optbinning"):
         problems.append(needs_extra("the scorecard learner", "scorecard"))
-    if spec.model.learners == ["scorecard"] and spec.model.refit == "folds":
+    if spec.model.is_scorecard and spec.model.refit == "folds":
         problems.append(
             "model.refit: a scorecard is one table, so it cannot be an average of the folds'; use true or false"
         )
     if problems:
         raise SpecError(*problems)
     chosen_families(spec)
+
+
+def _network_problems(spec: Spec) -> Iterator[str]:
+    """Also loads PyTorch where a network is named, so that the least budget allows for that."""
+    rules, named = spec.model, [name for name in spec.model.learners or [] if name in LEARNERS]
+    for name in rules.shap:
+        if name not in LEARNERS:
+            yield f"model.shap: {name!r} is unknown; {did_you_mean(name, LEARNERS)}"
+        elif LEARNERS[name].view == "bins":
+            yield "model.shap: a scorecard's points are for the bins of features; leave it out"
+    if rules.shap and rules.monotone:
+        yield "model.shap: a learner on SHAP values cannot keep the `monotone` constraints; drop one of the two keys"
+    if rules.distil and rules.is_scorecard:
+        yield "model.distil: a scorecard is one small member already; drop `distil`"
+    if neural := [name for name in named if LEARNERS[name].is_neural]:
+        if not has_neural_extra():
+            yield needs_extra(f"the {neural[0]} learner", "neural")
+            return
+        from obligor.learners.neural.loop import device_for
+
+        try:
+            device_for(rules.device)
+        except SpecError as error:
+            yield str(error)
+        for name in neural:
+            LEARNERS[name].warm_up()

@@ -15,7 +15,7 @@ from obligor.features.plan import ROWS, Aggregate, Field, Node, unique
 from obligor.features.profile import HistoryProfile, Profile, profile_history
 from obligor.spec import DAY
 from obligor.tables.table import micros
-from obligor.validation.metrics import by_score
+from obligor.validation.metrics import auroc
 
 _BINS = 32
 _MOST_READINGS = 1500
@@ -67,9 +67,8 @@ def power_of(bins: np.ndarray, y: np.ndarray) -> float:
     halves = [(np.bincount(bins[at::2], minlength=size), np.bincount(bins[at::2], y[at::2], size)) for at in (0, 1)]
     for (counts, bads), (judged, judged_bads) in (halves, halves[::-1]):
         rates = np.tile((bads + y.mean()) / (counts + 1), 2)
-        _, bad, good = by_score(np.repeat([1, 0], size), rates, np.concatenate([judged_bads, judged - judged_bads]))
-        pairs = bad.sum() * good.sum()
-        total += (good * (np.cumsum(bad) - bad / 2)).sum() / pairs if pairs else 0.5
+        power = auroc(np.repeat([1, 0], size), rates, np.concatenate([judged_bads, judged - judged_bads]))
+        total += 0.5 if np.isnan(power) else power
     return float(total / 2)
 
 
@@ -77,8 +76,8 @@ class Evidence:
     def __init__(self, sample: Sample, scoring: Engine | None = None) -> None:
         self.sample, self.engine, self.database, self.scoring = sample, sample.engine, sample.database, scoring
         self.spec = self.database.spec
-        self.cases = sample_cases(self.database, np.arange(len(sample.y)))
-        self.y = sample.y[self.cases]
+        self.cases = sample_cases(self.database, np.arange(len(sample.targets)))
+        self.y = sample.targets.y[self.cases]
         self.rarer = int(min(self.y.sum(), len(self.y) - self.y.sum()))
         self.profile = Profile(self.engine, self.engine.view.cases(self.cases))
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from obligor.audit.evidence import Evidence, bin_numbers, ranks
 from obligor.audit.findings import Finding
-from obligor.cases.entities import duplicates, entities, entity_columns
+from obligor.cases.entities import codes_of, duplicates
 from obligor.engine.links import match
 from obligor.spec import CASES
 from obligor.tables.text import as_text
@@ -33,9 +33,8 @@ def ids_and_order(evidence: Evidence) -> Iterator[Finding]:
         for name in evidence.spec.cases.id
         if name != evidence.spec.cases.time
     }
-    _, firsts = np.unique(
-        entities(evidence.database)[evidence.cases], return_index=True
-    )  # Repeats are not independent.
+    # One customer's cases are not independent, so only the first of them counts.
+    _, firsts = np.unique(evidence.sample.targets.entity[evidence.cases], return_index=True)
     for name, order in (orders | {ROW_ORDER: np.arange(cases.height, dtype=float)}).items():
         values = order[evidence.cases]
         bins, y = bin_numbers(values[firsts]) // 7, evidence.y[firsts]
@@ -56,9 +55,13 @@ def ids_and_order(evidence: Evidence) -> Iterator[Finding]:
 
 def repeats(evidence: Evidence) -> Iterator[Finding]:
     database = evidence.database
-    count, kept = database.cases.height, "Outside forward folds, they are kept on one side of every split."
-    if columns := entity_columns(database):
-        words = f"{count:,} cases belong to {entities(database).max() + 1:,} values of {', '.join(columns)}"
+    count, kept = (
+        database.cases.height,
+        "They stay on one side of every split, except forward folds that have a horizon.",
+    )
+    if columns := evidence.sample.entity:
+        customers = codes_of([database.cases.columns[name] for name in columns]).max() + 1
+        words = f"{count:,} cases belong to {customers:,} values of {', '.join(columns)}"
         yield Finding("repeated_entities", "note", CASES, columns[0], words, kept)
     first = database.ids.columns[0]
     if copies := count - int(duplicates(database).max()) - 1:
@@ -134,9 +137,7 @@ def against_scoring(evidence: Evidence) -> Iterator[Finding]:
                     f"{unseen:.0%} of the cases to score are in groups that training lacks",
                     remedy,
                 )
-    keys = entity_columns(evidence.database) or [
-        name for name in evidence.spec.cases.id if name != evidence.spec.cases.time
-    ]
+    keys = evidence.sample.entity or [name for name in evidence.spec.cases.id if name != evidence.spec.cases.time]
     if keys and all(key in new.columns for key in keys):
         # Keys are numbered by their first appearance in training.
         _, first_seen, _ = match(

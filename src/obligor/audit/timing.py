@@ -1,6 +1,5 @@
 """Checks on time: values written after the cutoff, hidden clocks, drift, and labels that are not yet ripe."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,13 +7,14 @@ import numpy as np
 from obligor.audit.evidence import ColumnValues, Evidence, ranks
 from obligor.audit.findings import Finding
 from obligor.audit.outcome import REMEDY
+from obligor.cases.labels import IMMATURE
 from obligor.engine.rows import Rows
 from obligor.features.profile import Profile, with_lookups
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
 from obligor.spec import CASES, DAY
 from obligor.tables.parsing import matches
-from obligor.tables.table import NO_TIME, micros
+from obligor.tables.table import NO_TIME
 from obligor.validation.metrics import auroc
 
 _FEWEST_LATE = 5
@@ -156,27 +156,21 @@ def drift(evidence: Evidence) -> Iterator[Finding]:
 
 
 def immature_labels(evidence: Evidence) -> Iterator[Finding]:
-    cases, cutoffs, y = evidence.spec.cases, evidence.database.cutoffs, evidence.sample.y
-    if cutoffs is None:
+    cases, targets = evidence.spec.cases, evidence.sample.targets
+    if targets.cutoff is None:
         return
-    remedy = "Leave out the cases whose outcome is not yet known, of both classes, with `exclude`."
-    if cases.horizon and (open_cases := int((micros(cutoffs.dt.offset_by(cases.horizon)) > time.time() * 1e6).sum())):
-        yield Finding(
-            "immature_labels",
-            "note",
-            CASES,
-            cases.target or "",
-            f"the horizon of {open_cases:,} cases ends after today",
-            remedy,
-        )
-    times = micros(cutoffs)
+    remedy = "Give `horizon` and the extract's date as `observed_until`, which then decide."
+    is_inferred = not (cases.label or cases.events or cases.observed_until)
+    if is_inferred and (count := evidence.sample.waterfall.get(IMMATURE)):
+        words = f"the outcomes of the latest {count:,} cases are plainly immature, so they are left out"
+        yield Finding("immature_labels", "note", CASES, cases.target or "", words, remedy)
     for share in (0.8, 0.9):
-        is_latest = times >= np.quantile(times, share, method="higher")
-        if not is_latest.all() and (usual := y[~is_latest].mean()):
-            expected, seen = usual * is_latest.sum(), y[is_latest].sum()
+        is_latest = targets.cutoff >= np.quantile(targets.cutoff, share, method="higher")
+        if not is_latest.all() and (usual := targets.y[~is_latest].mean()):
+            expected, seen = usual * is_latest.sum(), targets.y[is_latest].sum()
             if seen < 0.6 * expected and expected - seen > 3.5 * np.sqrt(expected):
                 words = (
-                    f"the bad rate falls from {usual:.1%} to {y[is_latest].mean():.1%} in the latest "
-                    f"{is_latest.mean():.0%} of cases"
+                    f"the bad rate falls from {usual:.1%} to {targets.y[is_latest].mean():.1%} in the latest "
+                    f"{is_latest.mean():.0%} of cases, and the model takes that for a real change"
                 )
                 yield Finding("immature_labels", "note", CASES, cases.target or "", words, remedy)

@@ -1,14 +1,21 @@
 """Which cases belong together, and so must not sit on both sides of a fold."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from obligor.features.profile import looks_like_id
 from obligor.tables.database import Database
+from obligor.tables.table import micros
+from obligor.validation.folds import periods
+from obligor.validation.targets import Targets
 
 _LARGEST_SHARE = 0.02  # A value shared by more of the cases than this is a segment, not a customer.
 _MOST_CROWDED = 0.2
 _FEWEST_UNITS = 30
+_USUAL_CASES = 15  # Values with more cases on average are dealers or regions, whose bad rates a model may learn.
+_SURE = 4.5  # Standard errors.
 
 
 def codes_of(columns: list[pl.Series]) -> np.ndarray:
@@ -35,21 +42,20 @@ def _is_likelier(codes: np.ndarray, than: np.ndarray) -> bool:
     return bool(count >= 2 * (than.max() + 1) and crossings >= len(codes) / 10)
 
 
-def entity_columns(database: Database) -> list[str]:
+def entity_columns(database: Database, y: np.ndarray) -> list[str]:
     """The columns that identify a customer who has several cases, if any do."""
     spec, cases = database.spec, database.cases
     if spec.cases.entity:
         return spec.cases.entity
     own = [name for name in spec.cases.id if name != spec.cases.time and name in cases.columns]
-    named = [[name] for name, column in cases.schema.columns.items() if column.is_feature and looks_like_id(name)]
+    if own and not _crowded_share(codes_of([cases.columns[name] for name in own])):
+        return own
     links = sorted((list(spec.tables[child].key) for child in spec.children(cases.name)), key=len)
     found = []
-    for columns in map(list, dict.fromkeys(map(tuple, [own, *links, *named]))):
+    for columns in map(list, dict.fromkeys(map(tuple, [own, *links, *_customer_keys(database, y)]))):
         if columns and set(columns) <= set(cases.columns):
             codes = codes_of([cases.columns[name] for name in columns])
-            if not (share := _crowded_share(codes)) and columns == own:
-                return own
-            found += [(share, columns, codes)] if share <= _MOST_CROWDED else []
+            found += [(share, columns, codes)] if (share := _crowded_share(codes)) <= _MOST_CROWDED else []
     # A key with a few very large customers, or a placeholder, serves where there is no other.
     found = [each for each in found if not each[0]] or found
     if not found:
@@ -61,27 +67,94 @@ def entity_columns(database: Database) -> list[str]:
     return best
 
 
-def entities(database: Database) -> np.ndarray:
-    columns = [database.cases.columns[name] for name in entity_columns(database)]
-    return codes_of(columns) if columns else np.arange(database.cases.height)
+def _customer_keys(database: Database, y: np.ndarray) -> list[list[str]]:
+    """The columns whose equal values mark one customer, the likeliest first.
 
-
-def sampling_units(database: Database) -> np.ndarray:
-    """What an interval resamples.
-
-    Where a case is a customer and a product, all of one customer's cases move together.
+    Cases with one value then agree in other columns, or in their outcomes. Where they do neither, no split can
+    leak, and only then does a name such as `customer_id` count.
     """
-    columns = [database.cases.columns[name] for name in entity_columns(database) or database.spec.cases.id]
-    parts = [column for column in columns if not column.dtype.is_temporal() and column.n_unique() >= _FEWEST_UNITS]
-    if database.spec.cases.entity or len(columns) < 2 or len(parts) < 2:
-        return entities(database)
-    return codes_of([min(parts, key=pl.Series.n_unique)])
+    cases = database.cases
+    frame = pl.DataFrame([column for name, column in cases.columns.items() if cases.schema.columns[name].is_feature])
+    found = []
+    for column in filter(_could_be_key, frame):
+        codes = codes_of([column])
+        if _crowded_share(codes) <= _MOST_CROWDED:
+            order = np.argsort(codes, kind="stable")
+            is_same = codes[order[1:]] == codes[order[:-1]]
+            pairs = np.stack([order[:-1][is_same], order[1:][is_same]])
+            is_small = len(codes) <= _USUAL_CASES * (codes.max() + 1)
+            traits = _shared_traits(frame, column, pairs[:, :: 1 + pairs.shape[1] // 1000])
+            fate = _shared_fate(y[order], is_same) if is_small else 0.0
+            if traits or fate > _SURE or looks_like_id(column.name):
+                found.append(((not traits, fate <= _SURE, not looks_like_id(column.name), -traits, -fate), column.name))
+    return [[name] for _, name in sorted(found)]
+
+
+def _could_be_key(column: pl.Series) -> bool:
+    """Whole numbers or codes without spaces, with many values, some of which repeat."""
+    head = column.head(1000).drop_nulls()
+    if column.dtype.is_float():
+        is_code = bool(len(head)) and not (head.to_numpy() % 1).any()
+    else:
+        is_code = not column.dtype.is_temporal() and not head.cast(pl.String).str.contains(" ").sum() > len(head) / 5
+    return is_code and head.n_unique() > 20 and len(column) / 50 <= column.n_unique() < column.count()
+
+
+def _shared_traits(frame: pl.DataFrame, key: pl.Series, pairs: np.ndarray) -> int:
+    """How many other columns these pairs of cases agree in, if two strangers would hardly agree in them all."""
+
+    def agree(columns: pl.DataFrame, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.array([a.eq_missing(b).to_numpy() for a, b in zip(columns[one], columns[other], strict=True)])
+
+    def restates_key(column: pl.Series) -> bool:  # As a fee restates an amount.
+        both = pl.DataFrame({"a": column.gather(pairs[0]), "b": key.gather(pairs[0])}).drop_nulls()
+        return column.dtype == key.dtype and abs(both.select(pl.corr("a", "b", method="spearman")).item() or 0) > 0.9
+
+    if pairs.shape[1] < _FEWEST_UNITS:
+        return 0
+    steady = (column for column, same in zip(frame, agree(frame, *pairs), strict=True) if same.mean() > 0.9)
+    traits = pl.DataFrame([column for column in steady if not restates_key(column)])
+    if not traits.width:
+        return 0
+    strangers = agree(traits, pairs[0], np.random.default_rng(0).permutation(pairs[1]))
+    return int((strangers.mean(axis=1) < 0.9).sum()) if strangers.all(axis=0).mean() < 0.02 else 0
+
+
+def _shared_fate(y: np.ndarray, is_same: np.ndarray) -> float:
+    """In standard errors, how much more the outcomes agree within a value than between neighbouring values.
+
+    `y` is in the order of the values. Comparing with neighbours tells a key from an amount that carries risk.
+    """
+    differ = np.diff(y) != 0
+    if min(is_same.sum(), (~is_same).sum()) < _FEWEST_UNITS or not 0 < differ.mean() < 1:
+        return 0.0
+    error = differ.std() * np.sqrt(1 / is_same.sum() + 1 / (~is_same).sum())
+    return float((differ[~is_same].mean() - differ[is_same].mean()) / error)
+
+
+def targets_of(database: Database, y: np.ndarray, weight: np.ndarray, entity: list[str]) -> Targets:
+    """`entity` names the columns that identify a customer."""
+    spec, columns, cutoffs = database.spec, database.cases.columns, database.cutoffs
+    customer = codes_of([columns[name] for name in entity]) if entity else np.arange(len(y))
+    group = codes_of([columns[spec.cases.group]]) if spec.cases.group in columns else None
+    # Where a case is a customer and a product, all of one customer's cases move together.
+    keys = [columns[name] for name in entity or spec.cases.id]
+    keys = [key for key in keys if not key.dtype.is_temporal() and key.n_unique() >= _FEWEST_UNITS]
+    unit = customer if spec.cases.entity or len(keys) < 2 else codes_of([min(keys, key=pl.Series.n_unique)])
+    targets = Targets.of(
+        y, weight=weight, entity=together(customer, duplicates(database), group), unit=unit, group=group
+    )
+    if cutoffs is None:
+        return targets
+    matures = micros(cutoffs.dt.offset_by(spec.cases.horizon)) if spec.cases.horizon else None
+    period = micros(periods(cutoffs, targets.rarer, spec.validation))
+    return replace(targets, cutoff=micros(cutoffs), matures=matures, period=period)
 
 
 def duplicates(database: Database) -> np.ndarray:
     """Numbers that are equal for cases with equal columns, where chance could hardly make them so."""
     cases = database.cases
-    columns = [cases.columns[name] for name, column in cases.schema.columns.items() if column.is_feature]
+    columns = [column for name, column in cases.columns.items() if cases.schema.columns[name].is_feature]
     # The chance that two cases agree on every column, were the columns independent.
     chance = np.prod(
         [float(((column.head(20_000).unique_counts() / min(len(column), 20_000)) ** 2).sum()) for column in columns]
@@ -93,8 +166,11 @@ def duplicates(database: Database) -> np.ndarray:
     return np.unique(np.where(is_common, -1 - np.arange(cases.height), codes), return_inverse=True)[1]
 
 
-def together(*groupings: np.ndarray) -> np.ndarray:
+def together(first: np.ndarray, *others: np.ndarray | None) -> np.ndarray:
     """The smallest groups that split none of these groupings."""
+    groupings = [first, *(codes for codes in others if codes is not None and codes.max() + 1 < len(codes))]
+    if len(groupings) == 1:
+        return first
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 

@@ -19,6 +19,8 @@ from obligor.tables.table import NO_TIME, micros
 from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, label
 from obligor.tables.text import labels as spelled
 
+IMMATURE = "immature"
+
 
 @dataclass
 class Labels:
@@ -134,7 +136,7 @@ def from_performance(engine: Engine, name: str, bad: str, indeterminate: str | N
     is_bad = turned < closes
     end = micros(moment_of(until, database, "cases.label.observed_until") if until else end_of(database, name))[0]
     # An early default is known sooner than a good outcome, so immature cases of both classes must go.
-    left_out = {"immature": closes > end}
+    left_out = {IMMATURE: closes > end}
     if database.spec.cases.label:
         is_seen, mature_good = seen < closes, ~is_bad & (closes <= end)
         if mature_good.any() and is_seen[mature_good].mean() > 0.8:  # A table of statuses, not only of bad events.

@@ -1,13 +1,16 @@
 """From a spec to the cases to learn from."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from obligor.cases.labels import Labels, read_labels
+from obligor.cases.entities import entity_columns, targets_of
+from obligor.cases.labels import IMMATURE, Labels, read_labels
 from obligor.cases.made_tables import as_ordinary_tables, embedding, outcomes
+from obligor.cases.maturity import immature
 from obligor.cases.snapshots import snapshots, training_cutoffs
 from obligor.engine.checks import check_links
 from obligor.engine.core import Engine
@@ -18,6 +21,7 @@ from obligor.spec import CASES, Spec
 from obligor.tables.database import Database
 from obligor.tables.loading import learn_tables
 from obligor.tables.table import floats
+from obligor.validation.targets import Targets
 
 
 @dataclass
@@ -25,9 +29,9 @@ class Sample:
     """Cases with a usable outcome."""
 
     engine: Engine
-    y: np.ndarray
-    weight: np.ndarray
-    """How many of the population each case stands for."""
+    targets: Targets
+    entity: list[str]
+    """The columns that identify a customer with several cases."""
     waterfall: dict[str, int]
     """How many cases were read, then how many each reason left out."""
     labels: Labels
@@ -94,14 +98,26 @@ def usable_cases(labels: Labels) -> tuple[np.ndarray, dict[str, int]]:
 
 
 def weighed_labels(engine: Engine, *, need_both: bool = True) -> tuple[Labels, np.ndarray]:
-    labels, weight = read_labels(engine, need_both=need_both), _weights(engine.database)
+    labels, weight = read_labels(engine, need_both=need_both), case_weights(engine.database)
     labels.left_out["zero weight"] = weight == 0
     return labels, weight
+
+
+def leave_out_immature(database: Database, labels: Labels, weight: np.ndarray, observed_until: date | None) -> None:
+    usable, counted = usable_cases(labels)[0], np.zeros(len(weight))
+    counted[usable] = weight[usable]
+    labels.left_out.setdefault(IMMATURE, immature(database, labels.bad, counted, observed_until))
+
+
+def no_usable_case(waterfall: dict[str, int]) -> DataError:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in list(waterfall.items())[1:])
+    return DataError(f"no case has a usable outcome ({reasons or 'the file is empty'}); give labelled, mature cases")
 
 
 def load_sample(spec: Spec, seed: int = 0, context: ExecutionContext | None = None) -> Sample:
     engine = _read(spec, context)
     database, (labels, weight) = engine.database, weighed_labels(engine)
+    leave_out_immature(database, labels, weight, spec.cases.observed_until)
     known, _ = usable_cases(labels)  # Earlier outcomes are never sampled, just as those given at scoring are not.
     if spec.cases.events and (share := spec.cases.events.negatives) < 1:
         labels.left_out["negatives sampled out"] = ~labels.bad & (
@@ -114,10 +130,14 @@ def load_sample(spec: Spec, seed: int = 0, context: ExecutionContext | None = No
     is_wider = len(known) > len(usable) and any(link.outcomes for link in spec.tables.values())
     labelled, bad = (database.with_cases(known), labels.bad[known]) if is_wider else (engine.database, y)
     engine, made = _with_made_tables(engine, labelled, bad)
-    return Sample(engine, y, weight[usable], waterfall, labels, database.ids, database.cutoffs, usable, made)
+    if not len(usable):
+        raise no_usable_case(waterfall)
+    entity = entity_columns(engine.database, y)
+    targets = targets_of(engine.database, y, weight[usable], entity)
+    return Sample(engine, targets, entity, waterfall, labels, database.ids, database.cutoffs, usable, made)
 
 
-def _weights(database: Database) -> np.ndarray:
+def case_weights(database: Database) -> np.ndarray:
     if (name := database.spec.cases.weight) is None:
         return np.ones(database.cases.height)
     column = database.cases.columns[name]

@@ -58,7 +58,7 @@ def _version(is_asked: bool) -> None:
 def options(
     context: typer.Context, _: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False
 ) -> None:
-    if context.invoked_subcommand in ("audit", "predict", "evaluate", "monitor") and "--help" not in sys.argv:
+    if context.invoked_subcommand in ("audit", "fit", "predict", "evaluate", "monitor") and "--help" not in sys.argv:
         import_lightgbm_alone()
 
 

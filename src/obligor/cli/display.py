@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -91,11 +91,12 @@ def show_draft(draft: Draft, path: Path) -> None:
     print(f"Next: obligor fit {path} --out model")
 
 
-def show_results(summary: dict[str, Any]) -> None:
+def show_results(summary: Mapping[str, Any]) -> None:
     from obligor.report.formats import figure
 
     h = summary["headline"]
-    print(f"On {summary['sample']} ({h['cases']:,} cases, {h['bads']:,} bad):")
+    opening = "Backtest on" if "repeat" in summary else "On"
+    print(f"{opening} {summary['sample']} ({h['cases']:,} cases, {h['bads']:,} bad):")
     print(f"  AUROC {figure(h['auroc'])} (95% interval {figure(h['auroc_low'])} to {figure(h['auroc_high'])})")
     print(f"  Gini {figure(h['gini'])}   KS {figure(h['ks'])}   log loss {figure(h['log_loss'])}")
     if lead := summary.get("comparison"):
@@ -117,3 +118,5 @@ def show_alerts(summary: dict[str, Any]) -> None:
     print(f"Status: {summary['status']} ({summary['score']['cases']:,} cases compared)")
     for alert in summary["alerts"]:
         print(f"  {alert['status']:12}{alert['subject']}: {alert['evidence']}")
+    for note in summary["notes"]:
+        print(f"Note: {note}")

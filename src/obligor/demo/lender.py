@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from obligor.execution.files import replacing
 from obligor.sources.writing import writer_for
-from obligor.validation.metrics import sigmoid
 
 FIRST_DAY, DAYS = np.datetime64("2021-01-01"), 3 * 365
 _RETIRED = 365243  # The sentinel for "not employed" that real lenders' files use.
@@ -102,7 +102,7 @@ def simulate(applications: int = 20_000, seed: int = 0) -> Lender:
         + 0.4 * (purpose == "cash")
         - 0.012 * (age[who] - 45)
     )
-    probability = sigmoid(log_odds + 0.2 * np.sin(6 * drift))
+    probability = expit(log_odds + 0.2 * np.sin(6 * drift))
     bureau_score = np.round(650 - 30 * (1 - 0.4 * drift) * riskiness[who] + rng.normal(0, 45, applications))
     frame = pl.DataFrame(
         {
@@ -141,7 +141,7 @@ def _bureau(
     number = np.arange(len(contract)) - np.repeat(np.cumsum(term) - term, term)
     due, is_past_deadline = (
         np.round(principal / term * 1.1, 2)[contract],
-        rng.random(len(contract)) < sigmoid(-2.6 + 1.1 * riskiness[owner][contract]),
+        rng.random(len(contract)) < expit(-2.6 + 1.1 * riskiness[owner][contract]),
     )
     payments = {
         "contract_id": 900_000 + contract,
@@ -154,7 +154,7 @@ def _bureau(
 
 def _transactions(rng: np.random.Generator, known: np.ndarray, thrift: np.ndarray, income: np.ndarray) -> pl.DataFrame:
     owner = np.repeat(known, rng.poisson(rng.gamma(3, 16, len(known))))
-    is_cash = rng.random(len(owner)) < sigmoid(-1.5 - 0.6 * thrift[owner])
+    is_cash = rng.random(len(owner)) < expit(-1.5 - 0.6 * thrift[owner])
     seconds = rng.integers(-365 * 86_400, DAYS * 86_400, len(owner))
     columns = {"customer_id": 500_000 + owner, "booked": FIRST_DAY.astype("datetime64[us]") + seconds.astype("m8[s]")}
     columns["amount"] = np.round(income[owner] * rng.lognormal(-3 - 0.15 * thrift[owner], 0.9), 2)

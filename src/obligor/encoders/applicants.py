@@ -19,6 +19,7 @@ class SameApplicant(Encoder):
 
     reads_target: ClassVar[bool] = True
     holds_training_rows: ClassVar[bool] = True
+    is_point_in_time: ClassVar[bool] = True
 
     type: Literal["same_applicant"] = "same_applicant"
     table: str
@@ -31,31 +32,39 @@ class SameApplicant(Encoder):
             f"{self.table}.same_details.outcomes": f"Bad rate of earlier cases with the very same {self.table} details"
         }
 
-    def _applicants(self, matrix: Matrix) -> tuple[np.ndarray, list[str]]:
+    def _hashed_details(self, matrix: Matrix) -> tuple[np.ndarray, list[str]]:
         groups, keys = group_keys(matrix, self.inputs)
         return groups, [hashlib.blake2b(key.encode(), digest_size=8).hexdigest() for key in keys]
 
     def _has_details(self, matrix: Matrix) -> np.ndarray:
         return ~np.isnan(matrix.select(self.inputs).values).all(axis=0)
 
-    def fit(self, lesson: EncoderData) -> Self:
-        groups, keys = self._applicants(lesson.matrix)
-        lifts = np.bincount(groups, lesson.y - lesson.y.mean()) / (np.bincount(groups) + _PRIOR_CASES)
-        known = {keys[at]: round(float(lifts[at]), 6) for at in np.unique(groups[self._has_details(lesson.matrix)])}
+    def applicants(self, matrix: Matrix) -> np.ndarray:
+        """Equal numbers for the cases of one applicant."""
+        groups = group_keys(matrix, self.inputs)[0]
+        return np.unique(np.where(self._has_details(matrix), groups, -1 - np.arange(len(groups))), return_inverse=True)[
+            1
+        ]
+
+    def fit(self, train: EncoderData) -> Self:
+        groups, keys = self._hashed_details(train.matrix)
+        lifts = np.bincount(groups, train.y - train.y.mean()) / (np.bincount(groups) + _PRIOR_CASES)
+        known = {keys[at]: round(float(lifts[at]), 6) for at in np.unique(groups[self._has_details(train.matrix)])}
         return self.model_copy(update={"lifts": known})
 
     def transform(self, matrix: Matrix) -> np.ndarray:
-        groups, keys = self._applicants(matrix)
+        groups, keys = self._hashed_details(matrix)
         return np.array([[self.lifts.get(key, 0.0) for key in keys]])[:, groups]
 
-    def fit_transform(self, lesson: EncoderData) -> tuple[Self, np.ndarray]:
-        assert lesson.cutoff is not None and lesson.matures is not None
-        groups, _ = group_keys(lesson.matrix, self.inputs)
-        matures = np.maximum(lesson.matures, lesson.cutoff + 1)  # With a horizon of 0, a case would see its own label.
-        moments, rank = np.unique(np.concatenate([matures, lesson.cutoff]), return_inverse=True)
+    def fit_transform(self, train: EncoderData) -> tuple[Self, np.ndarray]:
+        cutoff = train.targets.cutoff
+        assert cutoff is not None and train.targets.matures is not None
+        groups, _ = group_keys(train.matrix, self.inputs)
+        matures = np.maximum(train.targets.matures, cutoff + 1)  # With a horizon of 0, a case would see its own label.
+        moments, rank = np.unique(np.concatenate([matures, cutoff]), return_inverse=True)
         known, asked = groups * len(moments) + rank.reshape(2, -1)
         order = np.argsort(known, kind="stable")
         start, end = np.searchsorted(known[order], groups * len(moments)), np.searchsorted(known[order], asked, "right")
-        bads = np.append(0, np.cumsum(lesson.y[order]))
-        lifts = (bads[end] - bads[start] - (end - start) * lesson.y.mean()) / (end - start + _PRIOR_CASES)
-        return self.fit(lesson), (lifts * self._has_details(lesson.matrix))[None]
+        bads = np.append(0, np.cumsum(train.y[order]))
+        lifts = (bads[end] - bads[start] - (end - start) * train.y.mean()) / (end - start + _PRIOR_CASES)
+        return self.fit(train), (lifts * self._has_details(train.matrix))[None]

@@ -1,6 +1,5 @@
 """What every fitted feature takes and gives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -9,6 +8,7 @@ from pydantic import BaseModel
 
 from obligor.engine.core import Matrix
 from obligor.engine.links import numbered
+from obligor.validation.targets import Targets
 
 
 @dataclass
@@ -16,15 +16,17 @@ class EncoderData:
     """The training cases of one fold."""
 
     matrix: Matrix
-    y: np.ndarray
+    targets: Targets
     part: np.ndarray
     """Inner folds. All cases of a customer share one, so none of them ever sees another's label."""
     seed: int = 0
-    cutoff: np.ndarray | None = None
-    matures: np.ndarray | None = None
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.targets.y
 
     def take(self, rows: np.ndarray, names: list[str]) -> EncoderData:
-        return EncoderData(self.matrix.select(names, rows), self.y[rows], self.part[rows], self.seed)
+        return EncoderData(self.matrix.select(names, rows), self.targets[rows], self.part[rows], self.seed)
 
 
 class Encoder(BaseModel):
@@ -32,6 +34,8 @@ class Encoder(BaseModel):
 
     reads_target: ClassVar[bool] = False
     holds_training_rows: ClassVar[bool] = False
+    is_point_in_time: ClassVar[bool] = False
+    """Whether `fit_transform` encodes each case only from outcomes that were known at its cutoff."""
 
     inputs: list[str]
     """Feature names, the main one first."""
@@ -51,31 +55,31 @@ class Encoder(BaseModel):
         """For each output that is only another form of a feature, that feature."""
         return dict.fromkeys(self.outputs, self.stands_for) if self.stands_for else {}
 
-    def fit(self, lesson: EncoderData) -> Self:
+    def fit(self, train: EncoderData) -> Self:
         return self
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         """One row for each output."""
         raise NotImplementedError
 
-    def fit_transform(self, lesson: EncoderData) -> tuple[Self, np.ndarray]:
+    def fit_transform(self, train: EncoderData) -> tuple[Self, np.ndarray]:
         """Where it reads the target, each training case is encoded by a fit that left its inner fold out."""
-        fitted = self.fit(lesson)
+        fitted = self.fit(train)
         if not self.reads_target:
-            return fitted, fitted.transform(lesson.matrix)
-        out = np.full((len(self.outputs), len(lesson.y)), np.nan)
-        for part in np.unique(lesson.part):
-            inside, outside = np.flatnonzero(lesson.part == part), np.flatnonzero(lesson.part != part)
+            return fitted, fitted.transform(train.matrix)
+        out = np.full((len(self.outputs), len(train.y)), np.nan)
+        for part in np.unique(train.part):
+            inside, outside = np.flatnonzero(train.part == part), np.flatnonzero(train.part != part)
             if len(outside):
-                out[:, inside] = fitted.fit(lesson.take(outside, self.inputs)).transform(
-                    lesson.matrix.select(self.inputs, inside)
+                out[:, inside] = fitted.fit(train.take(outside, self.inputs)).transform(
+                    train.matrix.select(self.inputs, inside)
                 )
         return fitted, out
 
 
 def group_keys(matrix: Matrix, names: list[str], band: float | None = None) -> tuple[np.ndarray, list[str]]:
     """Each case's group under these features, and the groups spelled so that they compare across batches."""
-    spellings: list[Callable[[int], str]] = []
+    columns = []
     groups = firsts = np.zeros(matrix.values.shape[1], np.int64)
     for name in names:
         levels = matrix.levels.get(name)
@@ -83,12 +87,13 @@ def group_keys(matrix: Matrix, names: list[str], band: float | None = None) -> t
         # One NaN and one zero, in the spelling too: it must not depend on which of a group's cases comes first.
         values = np.where(np.isnan(values), np.nan, values + 0.0).astype(np.float32)
         groups, firsts = numbered(groups << 32 | values.view(np.uint32))
-
-        def spell(row: int, values: np.ndarray = values, levels: list[str] | None = levels) -> str:
-            value = float(values[row])
-            return "" if value != value else f"{value:.9g}" if levels is None else levels[int(value)]
-
-        spellings.append(spell)
-    if not names:
-        return groups, [""]
-    return groups, ["\x1f".join(spell(row) for spell in spellings) for row in firsts.tolist()]
+        columns.append((values, levels))
+    spelled = [
+        [f"{value:.9g}" if value == value else "" for value in values[firsts].tolist()]
+        if levels is None
+        else [levels[int(value)] if value == value else "" for value in values[firsts].tolist()]
+        for values, levels in columns
+    ]
+    return groups, spelled[0] if len(names) == 1 else list(map("\x1f".join, zip(*spelled, strict=True))) if names else [
+        ""
+    ]

@@ -71,23 +71,23 @@ class Binned(Encoder):
             bins[matrix[flag] == 1] = at
         return bins
 
-    def fit(self, lesson: EncoderData) -> Self:
-        fitted = self.model_copy() if self.is_by_hand else self._with_bins(lesson)
-        bins, count = fitted.bin_of(lesson.matrix), len(fitted.labels)
+    def fit(self, train: EncoderData) -> Self:
+        fitted = self.model_copy() if self.is_by_hand else self._with_bins(train)
+        bins, count = fitted.bin_of(train.matrix), len(fitted.labels)
         fitted.cases = np.bincount(bins, minlength=count).tolist()
-        fitted.bads = np.bincount(bins, lesson.y, count).astype(int).tolist()
+        fitted.bads = np.bincount(bins, train.y, count).astype(int).tolist()
         fitted.values = fitted.evidence.tolist()
         return fitted
 
-    def _with_bins(self, lesson: EncoderData) -> Self:
+    def _with_bins(self, train: EncoderData) -> Self:
         from optbinning import OptimalBinning
 
-        values, levels = lesson.matrix[self.inputs[0]].astype(float), lesson.matrix.levels.get(self.inputs[0])
+        values, levels = train.matrix[self.inputs[0]].astype(float), train.matrix.levels.get(self.inputs[0])
         is_present = ~np.isnan(values)
         if levels is not None:  # Rare labels go with the unseen ones.
             codes = np.nan_to_num(values).astype(int)
             is_present &= np.bincount(codes, is_present)[codes] >= max(10, len(values) / 200)
-        x, y = values[is_present], lesson.y[is_present]
+        x, y = values[is_present], train.y[is_present]
         splits: list = []
         if len(x) and np.ptp(x) and np.ptp(y):
             trend = {1: "ascending", -1: "descending", 0: "auto_asc_desc"}[self.direction]

@@ -1,7 +1,7 @@
 """Categories as numbers."""
 
 import re
-from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import lru_cache
 from typing import ClassVar, Literal, Self
 
@@ -28,8 +28,8 @@ class OneHot(Encoder):
             gap = f"({gap})"
         return {f"{self.inputs[0]}.is.{value or gap}": f"{{}}: is {value or 'missing'}" for value in self.values}
 
-    def fit(self, lesson: EncoderData) -> Self:
-        groups, keys = group_keys(lesson.matrix, self.inputs)
+    def fit(self, train: EncoderData) -> Self:
+        groups, keys = group_keys(train.matrix, self.inputs)
         ranked = sorted(zip((-np.bincount(groups)).tolist(), keys, strict=True))
         frequent = [key for count, key in ranked[: self.most] if -count >= max(3, len(groups) / 300)]
         return self.model_copy(update={"values": frequent[1:] if len(keys) == 2 else frequent})
@@ -53,16 +53,23 @@ class TargetEncoder(Encoder):
     def outputs(self) -> dict[str, str]:
         return {f"{' & '.join(self.inputs)}.response": "{}: bad rate of its value"}
 
-    def fit(self, lesson: EncoderData) -> Self:
-        groups, keys = group_keys(lesson.matrix, self.inputs)
-        counts, bads, rate = np.bincount(groups), np.bincount(groups, lesson.y), lesson.y.mean()
+    def fit(self, train: EncoderData) -> Self:
+        return self.fit_transform(train)[0]
+
+    def fit_transform(self, train: EncoderData) -> tuple[Self, np.ndarray]:
+        groups, keys = group_keys(train.matrix, self.inputs)
+        counts, bads, rate = np.bincount(groups), np.bincount(groups, train.y), train.y.mean()
         noise = rate * (1 - rate)
         between = (((bads - counts * rate) ** 2 / counts).sum() - (len(keys) - 1) * noise) / len(groups)
         prior = self.prior_cases or float(np.clip(noise / max(between, 1e-12), 5, 300))
-        lifts = (bads - counts * rate) / (counts + prior)
-        # Lone cases are left out: they say next to nothing, and would put single outcomes in the model.
-        kept = {key: lift for key, lift, count in zip(keys, lifts.tolist(), counts.tolist(), strict=True) if count > 1}
-        return self.model_copy(update={"lifts": kept, "prior_cases": prior})
+
+        def lifts_of(counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
+            # Lone cases are left out: they say next to nothing, and would put single outcomes in the model.
+            return np.where(counts > 1, excess / (counts + prior), 0)
+
+        lifts, out = lifts_of(*_tally(groups, train.y, len(keys))), _cross_fitted(train, groups, lifts_of)
+        kept = {keys[at]: float(lifts[at]) for at in np.flatnonzero(counts > 1)}
+        return self.model_copy(update={"lifts": kept, "prior_cases": prior}), out
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         groups, keys = group_keys(matrix, self.inputs)
@@ -81,20 +88,41 @@ class TextTargetEncoder(Encoder):
     def outputs(self) -> dict[str, str]:
         return {f"{self.inputs[0]}.words": "{}: bad rate of its words"}
 
-    def fit(self, lesson: EncoderData) -> Self:
-        groups, texts = group_keys(lesson.matrix, self.inputs)
-        counts, excess = Counter[str](), defaultdict[str, float](float)
-        residuals = np.bincount(groups, lesson.y - lesson.y.mean())
-        for text, count, residual in zip(texts, np.bincount(groups).tolist(), residuals.tolist(), strict=True):
-            for word in _words(text):
-                counts[word] += count
-                excess[word] += residual
-        lifts = {word: excess[word] / (count + _WORD_PRIOR) for word, count in counts.items() if count >= 3}
-        return self.model_copy(update={"lifts": lifts})
+    def fit(self, train: EncoderData) -> Self:
+        return self.fit_transform(train)[0]
+
+    def fit_transform(self, train: EncoderData) -> tuple[Self, np.ndarray]:
+        groups, texts = group_keys(train.matrix, self.inputs)
+        number: dict[str, int] = {}
+        found = list(map(_words, texts))
+        word = np.array([number.setdefault(each, len(number)) for words in found for each in words], int)
+        text = np.repeat(np.arange(len(texts)), list(map(len, found)))
+
+        def word_lifts(counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
+            counts, excess = (np.bincount(word, each[text], len(number)) for each in (counts, excess))
+            return np.where(counts >= 3, excess / (counts + _WORD_PRIOR), 0)
+
+        out = _cross_fitted(train, groups, lambda *tally: np.bincount(text, word_lifts(*tally)[word], len(texts)))
+        lifts = word_lifts(*_tally(groups, train.y, len(texts))).tolist()
+        return self.model_copy(update={"lifts": {w: lift for w, lift in zip(number, lifts, strict=True) if lift}}), out
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         groups, texts = group_keys(matrix, self.inputs)
         return np.array([[sum(self.lifts.get(word, 0.0) for word in _words(text)) for text in texts]])[:, groups]
+
+
+def _tally(groups: np.ndarray, y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's cases, and its bads beyond those that the overall rate would give."""
+    return np.bincount(groups, minlength=count), np.bincount(groups, y - y.mean(), count)
+
+
+def _cross_fitted(train: EncoderData, groups: np.ndarray, lifts_of: Callable[..., np.ndarray]) -> np.ndarray:
+    """Each case's lift from the other inner folds. It spells no group again, which would be most of the work."""
+    out = np.full((1, len(groups)), np.nan)
+    for part in np.unique(train.part):
+        if not (inside := train.part == part).all():
+            out[0, inside] = lifts_of(*_tally(groups[~inside], train.y[~inside], groups.max() + 1))[groups[inside]]
+    return out
 
 
 @lru_cache(200_000)

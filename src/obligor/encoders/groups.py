@@ -7,6 +7,7 @@ import numpy as np
 from obligor.encoders.base import Encoder, EncoderData, group_keys
 from obligor.engine.core import Matrix
 from obligor.validation.metrics import rows_by
+from obligor.validation.targets import Targets
 
 _QUANTILES = np.linspace(0, 1, 21)
 
@@ -18,12 +19,12 @@ class WithinGroup(Encoder):
     from_peers: bool = False
     """Its statistics come from whichever cases are given as peers. At fit those are all the cases, in every fold."""
 
-    def fit_transform(self, lesson: EncoderData) -> tuple[Self, np.ndarray]:
-        return (self, self.transform(lesson.matrix)) if self.from_peers else super().fit_transform(lesson)
+    def fit_transform(self, train: EncoderData) -> tuple[Self, np.ndarray]:
+        return (self, self.transform(train.matrix)) if self.from_peers else super().fit_transform(train)
 
     def among(self, peers: Matrix) -> Self:
         nothing = np.zeros(peers.values.shape[1])
-        return self.fit(EncoderData(peers, nothing, nothing))
+        return self.fit(EncoderData(peers, Targets.of(nothing), nothing))
 
     def _groups(self, matrix: Matrix) -> tuple[np.ndarray, list[str]]:
         return group_keys(matrix, self.inputs[1:], self.band)
@@ -58,8 +59,8 @@ class Frequency(WithinGroup):
         pairs = [(keys[each // len(labels)], labels[each % len(labels)]) for each in cells.tolist()]
         return pairs, cell, np.bincount(groups)[cells // max(len(labels), 1)]
 
-    def fit(self, lesson: EncoderData) -> Self:
-        pairs, cell, sizes = self._cells(lesson.matrix)
+    def fit(self, train: EncoderData) -> Self:
+        pairs, cell, sizes = self._cells(train.matrix)
         shares: dict[str, dict[str, float]] = {}
         for (key, label), count, size in zip(pairs, np.bincount(cell).tolist(), sizes.tolist(), strict=True):
             shares.setdefault(key, {}).update({label: count / size} if count > 1 else {})
@@ -80,8 +81,8 @@ class ZScore(WithinGroup):
     def outputs(self) -> dict[str, str]:
         return self._output("zscore", "standard deviations from the average")
 
-    def fit(self, lesson: EncoderData) -> Self:
-        present = self._present_by_group(lesson.matrix)
+    def fit(self, train: EncoderData) -> Self:
+        present = self._present_by_group(train.matrix)
         scales = {
             key: (float(values.mean()), float(values.std(ddof=1))) for key, values in present.items() if np.ptp(values)
         }
@@ -101,8 +102,8 @@ class Rank(WithinGroup):
     def outputs(self) -> dict[str, str]:
         return self._output("rank", "rank")
 
-    def fit(self, lesson: EncoderData) -> Self:
-        present = self._present_by_group(lesson.matrix)
+    def fit(self, train: EncoderData) -> Self:
+        present = self._present_by_group(train.matrix)
         return self.model_copy(
             update={"quantiles": {key: np.quantile(v, _QUANTILES).tolist() for key, v in present.items()}}
         )

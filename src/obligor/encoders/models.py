@@ -64,9 +64,9 @@ class Neighbours(Encoder):
             )
         }
 
-    def fit(self, lesson: EncoderData) -> Self:
-        step = 1 + len(lesson.y) // _MOST_ROWS
-        x, y = lesson.matrix.select(self.inputs).values.T[::step], lesson.y[::step]
+    def fit(self, train: EncoderData) -> Self:
+        step = 1 + len(train.y) // _MOST_ROWS
+        x, y = train.matrix.select(self.inputs).values.T[::step], train.y[::step]
         curves = Curves.normalising(x)
         arrays = vars(curves) | {"points": np.ascontiguousarray(curves(x)), "y": y - y.mean()}
         return self.model_copy(update={"cases": Attachment(".safetensors", safetensors.save(arrays))})
@@ -91,10 +91,10 @@ class Imputed(Encoder):
     def outputs(self) -> dict[str, str]:
         return {f"{self.inputs[0]}.imputed": "{}, estimated where missing"}
 
-    def fit(self, lesson: EncoderData) -> Self:
-        values = lesson.matrix.select(self.inputs).values
+    def fit(self, train: EncoderData) -> Self:
+        values = train.matrix.select(self.inputs).values
         known = values[:, ~np.isnan(values[0])]
-        return self.model_copy(update={"booster": _train(known[1:].T, known[0], lesson.seed, objective="regression")})
+        return self.model_copy(update={"booster": _train(known[1:].T, known[0], train.seed, objective="regression")})
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         values = matrix.select(self.inputs).values
@@ -132,9 +132,9 @@ class RowModel(Encoder):
         exists = ~np.isnan(rows[:, :, -1])
         return rows[exists], exists
 
-    def fit(self, lesson: EncoderData) -> Self:
-        rows, exists = self._rows(lesson.matrix)
-        return self.model_copy(update={"booster": _train(rows, lesson.y[np.nonzero(exists)[1]], lesson.seed)})
+    def fit(self, train: EncoderData) -> Self:
+        rows, exists = self._rows(train.matrix)
+        return self.model_copy(update={"booster": _train(rows, train.y[np.nonzero(exists)[1]], train.seed)})
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         rows, exists = self._rows(matrix)

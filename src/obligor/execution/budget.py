@@ -2,50 +2,50 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
+
+clock: Callable[[], float] = time.perf_counter
+
+
+def now() -> float:
+    """Every decision about time reads this, so a test controls them all by replacing `clock`."""
+    return clock()
 
 
 @dataclass
 class Budget:
     seconds: float
-    started: float = field(default_factory=time.perf_counter)
+    started: float
     is_binding: bool = True
     """False when a fixed amount of work is asked for. The seconds then only size that work."""
     is_interrupted: bool = False
 
     @property
-    def spent(self) -> float:
-        return time.perf_counter() - self.started
-
-    @property
     def left(self) -> float:
         if self.is_interrupted:
             return -math.inf
-        return self.seconds - self.spent if self.is_binding else math.inf
+        return self.seconds - (now() - self.started) if self.is_binding else math.inf
 
 
-@dataclass(frozen=True)
+@dataclass
 class Deadline:
     """Call it to learn whether it has passed."""
 
     budget: Budget
-    reserve: float
-    """The seconds of the budget that are to be left."""
-    until: float = math.inf
-    """A `time.perf_counter()` at which it passes regardless."""
-
-    @property
-    def left(self) -> float:
-        return min(self.budget.left - self.reserve, self.until - time.perf_counter())
+    at: float
+    has_passed: bool = False
+    """Whether a caller was told so, and so cut its work short."""
 
     def __call__(self) -> bool:
-        return self.left < 0
+        self.has_passed = self.budget.is_interrupted or now() > self.at
+        return self.has_passed
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process has another clock, so there it counts down what is left now."""
-        return _countdown, (self.left,)
+        return _countdown, (self.at - now(),)
 
 
 def _countdown(seconds: float) -> Deadline:
-    return Deadline(Budget(seconds), 0)
+    return Deadline(Budget(seconds, now()), now() + seconds)

@@ -17,6 +17,7 @@ from obligor.spec import CASES, DAY, Duration
 from obligor.tables.database import Database
 from obligor.tables.parsing import matches
 from obligor.tables.roles import time_column
+from obligor.tables.table import floats
 
 _DAY_WINDOWS = ["1d", "7d", "14d", "30d", "90d", "180d", "1y", "2y", "5y"]
 _MONTH_WINDOWS = ["1mo", "3mo", "6mo", "1y", "2y", "5y"]
@@ -37,6 +38,27 @@ def with_lookups(database: Database, table: str) -> list[str]:
 
 def looks_like_id(column: str) -> bool:
     return bool(_ID_NAME.search(column))
+
+
+def is_serial_number(values: np.ndarray) -> bool:
+    """Whether these whole numbers were given out one to each row, and are not amounts that happen to differ."""
+    values = values[~np.isnan(values)]
+    distinct = np.unique(values)
+    if len(distinct) < 0.99 * len(values) or distinct[0] < 0:
+        return False
+    # Amounts as close together as these would have repeated many times.
+    gaps = np.diff(distinct)
+    if np.mean(1 / gaps) > 0.15 and (gaps == 1).sum() > 20 + 5 * (len(values) - len(distinct)):
+        return True
+    # Amounts have a long tail. Long numbers are spread evenly, or have one length, or follow the file's order.
+    low, middle, high = np.quantile(distinct, [0.01, 0.5, 0.99])
+    unevenness = np.abs((distinct - low) / (high - low) - np.linspace(0, 1, len(distinct))).mean()
+    is_one_length = low >= 1e7 and len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
+    return (
+        bool(middle >= 1e5 and (np.diff(values) > 0).mean() > 0.95)
+        or (middle >= 1e6 and unevenness < 0.05)
+        or is_one_length
+    )
 
 
 def scale_of(values: np.ndarray) -> tuple[float, float]:
@@ -148,13 +170,18 @@ class Profile:
         return column
 
     def _is_id(self, column: ColumnProfile) -> bool:
-        """Numbered in a row or named as an id. Its size means nothing, or only the date."""
-        values = column.counts[0]
-        if column.field.holds != "number" or column.distinct < 50 or (values % 1).any():
+        """A number whose size means nothing, or only the date."""
+        values, field, database = column.counts[0], column.field, self.engine.database
+        if field.holds != "number" or column.distinct < 50 or (values % 1).any():
             return False
-        is_kept = column.field.table == CASES and matches(column.field.column, self.engine.database.spec.cases.keep)
-        is_serial = column.distinct == column.filled and values[-1] - values[0] < 1.5 * column.distinct
-        return not is_kept and (is_serial or looks_like_id(column.field.column))
+        if field.table == CASES and matches(field.column, database.spec.cases.keep):
+            return False
+        if column.distinct == column.filled and values[-1] - values[0] < 1.5 * column.distinct:
+            return True
+        is_own = self.table == field.table == CASES
+        return looks_like_id(field.column) or (
+            is_own and is_serial_number(floats(database.cases.columns[field.column]))
+        )
 
     @cached_property
     def ids(self) -> list[ColumnProfile]:

@@ -1,13 +1,16 @@
 """Models behind one protocol. To add one, write its class and list it here; the contract test picks it up."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 from obligor.errors import ModelError, needs_extra
 from obligor.learners import paths  # noqa: F401  (So that its kernel is compiled with the others.)
 from obligor.learners.protocol import Fitted, Task
+from obligor.spec import Spec
 
 _NEURAL_LIBRARIES = ("torch", "tabm", "rtdl_num_embeddings", "pytorch_tabnet")
 
@@ -16,23 +19,37 @@ def has_neural_extra() -> bool:
     return all(map(find_spec, _NEURAL_LIBRARIES))
 
 
+def _network_settings(spec: Spec) -> dict[str, Any]:
+    rules = spec.model
+    return {
+        "epochs": rules.epochs,
+        "device": rules.device,
+        "pretrain": rules.pretrain,
+        "memory_mb": rules.node_memory_mb,
+    }
+
+
+def _card_settings(spec: Spec) -> dict[str, Any]:
+    return {"required": len(spec.scorecard.bins), "most": spec.scorecard.size}
+
+
 @dataclass(frozen=True)
 class Learner:
     path: str
     """Its module and class, which are imported only when needed."""
     settings: dict[str, Any] = field(default_factory=dict)
+    configure: Callable[[Spec], dict[str, Any]] = lambda _: {}
+    """The settings that it takes from the spec."""
+    view: Literal["features", "shap", "bins", "sequences"] = "features"
+    """What it reads: the features, a booster's SHAP values of them, their weights of evidence, or also latest rows."""
     can_be_monotone: bool = False
     is_random: bool = True
     """Whether another seed gives another model."""
-    on_shap: bool = False
-    """Whether the search gives it a booster's SHAP values in place of the features."""
-    reads_sequences: bool = False
+    is_neural: bool = False
+    """Whether it needs PyTorch. Such a learner could use any amount of time, and is of use wherever it stops."""
     can_pretrain: bool = False
-
-    @property
-    def is_neural(self) -> bool:
-        """Whether it needs PyTorch."""
-        return self.path.startswith("neural.")
+    memorises: bool = False
+    """Whether it scores a customer that it trained on much more boldly than a new one."""
 
     @property
     def kind(self) -> type[Fitted]:
@@ -42,31 +59,38 @@ class Learner:
         return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
     def warm_up(self) -> None:
-        """Import a network's libraries now, so that no fit is timed with that, or does it in a thread."""
+        """Import its libraries now, so that no fit is timed with that, or does it in a thread."""
+        _ = self.kind
         if self.is_neural:
-            _ = self.kind
             importlib.import_module(f"{__name__}.neural.loop").warm_up()
 
     def fit(self, task: Task) -> Fitted:
         return self.kind.fit(replace(task, settings=self.settings | task.settings))
 
 
+_booster = partial(Learner, can_be_monotone=True)
+_network = partial(Learner, configure=_network_settings, is_neural=True)
+
 LEARNERS = {
-    "lightgbm": Learner("light:LightBooster", can_be_monotone=True),
-    "lightgbm_extra": Learner("light:LightBooster", {"extra_trees": True}, can_be_monotone=True),
-    "dart": Learner("light:LightBooster", {"boosting": "dart"}, can_be_monotone=True),
-    "random_forest": Learner("light:LightForest", can_be_monotone=True),
-    "extra_trees": Learner("light:LightForest", {"extra_trees": True}, can_be_monotone=True),
-    "catboost": Learner("cat:CatBooster", can_be_monotone=True),
-    "xgboost": Learner("xg:XGBooster", can_be_monotone=True),
+    "lightgbm": _booster("light:LightBooster"),
+    "lightgbm_extra": _booster("light:LightBooster", {"extra_trees": True}),
+    "dart": _booster("light:LightBooster", {"boosting": "dart"}),
+    "random_forest": _booster("light:LightForest", memorises=True),
+    "extra_trees": _booster("light:LightForest", {"extra_trees": True}, memorises=True),
+    "catboost": _booster("cat:CatBooster"),
+    "xgboost": _booster("xg:XGBooster"),
     "logistic": Learner("linear:Logistic", is_random=False),
     "svm": Learner("linear:LinearSVM", is_random=False),
-    "scorecard": Learner("stepwise:Stepwise", can_be_monotone=True, is_random=False),
+    "scorecard": Learner("stepwise:Stepwise", {}, _card_settings, "bins", can_be_monotone=True, is_random=False),
     "mlp": Learner("mlp:Perceptron"),
-    "tabm": Learner("neural.tabm:TabM"),
-    "node": Learner("neural.node:Node"),
-    "tabnet": Learner("neural.tabnet:TabNet", on_shap=True, can_pretrain=True),
-    "tabnet_raw": Learner("neural.tabnet:TabNet", can_pretrain=True),
-    "transformer": Learner("neural.sequence:Transformer", reads_sequences=True),
-    "gru": Learner("neural.sequence:Gru", reads_sequences=True),
+    "tabm": _network("neural.tabm:TabM"),
+    "node": _network("neural.node:Node"),
+    "tabnet": _network("neural.tabnet:TabNet", view="shap", can_pretrain=True),
+    "tabnet_raw": _network("neural.tabnet:TabNet", can_pretrain=True),
+    "transformer": _network("neural.sequence:Transformer", view="sequences"),
+    "gru": _network("neural.sequence:Gru", view="sequences"),
 }
+
+
+def named_learners(spec: Spec) -> list[Learner]:
+    return [LEARNERS[name] for name in spec.model.learners or [] if name in LEARNERS]

@@ -15,6 +15,7 @@ from obligor.validation.metrics import logit
 _BASE = {"objective": "binary", "verbosity": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63}
 _BASE |= {"bin_construct_sample_cnt": 20_000, "feature_pre_filter": False, "bagging_freq": 1, "metric": "None"}
 _DART_ROUNDS, _FOREST_TREES = 200, 150
+_MOST_IDLE = 50  # Rounds in a row with no split.
 
 
 def _whole(x: np.ndarray) -> np.ndarray:
@@ -48,14 +49,18 @@ class LightBooster:
         booster = lightgbm.Booster(settings, train)
         if valid:
             booster.add_valid(_dataset(valid, settings, train), "valid")
-        best, least = 0, np.inf
+        best, trees, least, idle = 0, 0, np.inf, 0
         for done in range(1, rounds + 1):
-            is_finished = booster.update()
+            # LightGBM calls a round with no split "finished", but with sampling a later round may still split.
+            idle = idle + 1 if booster.update() else 0
+            if idle and done > 1 and settings.get("boosting") == "dart":
+                # Such a round leaves the trees that DART dropped with their sign flipped, so go back to the one before.
+                return cls._train(task, chosen, done - 1, None)
             if not valid or (done % 3 == 0 and least - 1e-6 > (loss := booster.eval_valid()[0][2])):
-                best, least = done, loss if valid else least
-            if is_finished or done - best > task.patience or task.is_past_deadline():
+                best, trees, least = done, booster.current_iteration(), loss if valid else least
+            if idle > _MOST_IDLE or done - best > task.patience or task.is_past_deadline():
                 break
-        return cls(booster.model_to_string(num_iteration=best or done), best or done)
+        return cls(booster.model_to_string(num_iteration=trees), best or done)
 
     @classmethod
     def load(cls, saved: Attachment) -> Self:

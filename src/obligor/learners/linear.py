@@ -1,21 +1,18 @@
 """Logistic regression and a linear SVM, on rank-normalised columns with an optional bend in each."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from safetensors import numpy as safetensors
-from scipy.linalg import lu_factor, lu_solve
-from scipy.special import expit
 
 from obligor.execution.folders import Attachment
 from obligor.learners.curves import Curves, gappy_columns
 from obligor.learners.protocol import Task
-from obligor.validation.calibration import logistic_line
 from obligor.validation.metrics import log_loss, logit
+from obligor.validation.regression import logistic_line, logistic_loss, regress
 
 _SIZES = [3e-4 * 3**step for step in range(9)]  # Inverse penalties, strongest penalty first.
-_MOST_STEPS = 15
 _BENDS = (-1.0, -0.4, 0.4, 1.0)
 
 
@@ -28,11 +25,7 @@ class Logistic:
     def __init__(self, curves: Curves, intercept: float, size: float = 0) -> None:
         self.curves, self.intercept, self.size = curves, intercept, size
 
-    @staticmethod
-    def _loss(y: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's loss, and its first and second derivatives."""
-        probability = expit(margin).clip(1e-12, 1 - 1e-12)
-        return -np.log(np.where(y, probability, 1 - probability)), probability - y, probability * (1 - probability)
+    _loss = staticmethod(logistic_loss)
 
     @classmethod
     def fit(cls, task: Task) -> Self:
@@ -47,7 +40,9 @@ class Logistic:
         weights = np.append(np.zeros(inputs.shape[1] - 1), logit(np.average(train.y, weights=train.weight)))
         best, least, size = weights, np.inf, 0.0
         for trial in [task.size] if task.size else _SIZES:
-            weights = cls._solve(inputs, task, trial, weights)
+            penalty = np.append(np.full(len(weights) - 1, 1 / trial), 0)  # The last weight is the intercept.
+            options: dict[str, Any] = {"loss": cls._loss, "tolerance": 0.02, "is_past_deadline": task.is_past_deadline}
+            weights = regress(inputs, train.y, train.weight, penalty, weights, **options)
             slope, shift = cls._line(task, inputs @ weights.astype(np.float32))
             loss = (
                 log_loss(valid.y, slope * (checks @ weights.astype(np.float32)) + shift, valid.weight) if valid else 0.0
@@ -63,30 +58,6 @@ class Logistic:
     def _line(task: Task, margin: np.ndarray) -> tuple[float, float]:
         """What turns the margin into log-odds."""
         return 1.0, 0.0
-
-    @classmethod
-    def _solve(cls, inputs: np.ndarray, task: Task, size: float, start: np.ndarray) -> np.ndarray:
-        """Newton's method, which needs few steps from the last penalty's answer. The last weight is the intercept."""
-        y, weight = task.train.y, task.train.weight
-        penalty = np.append(np.full(len(start) - 1, 1 / size), 1e-6)
-
-        def at(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            losses, slopes, bends = cls._loss(y, (inputs @ weights.astype(np.float32)).astype(float))
-            return weight @ losses + penalty @ weights**2 / 2, slopes * weight, bends * weight
-
-        weights, (loss, slopes, bends) = start, at(start)
-        for number in range(_MOST_STEPS):
-            if number % 3 == 0:  # The curvature is the costly part, and changes slowly.
-                scaled = inputs * np.sqrt(bends, dtype=np.float32)[:, None]
-                curvature = lu_factor(scaled.T @ scaled + np.diag(penalty))
-            gradient = slopes.astype(np.float32) @ inputs + penalty * weights
-            step = lu_solve(curvature, gradient)
-            if gradient @ step < 0.02 or (number and task.is_past_deadline()):
-                break
-            while (tried := at(weights - step))[0] > loss and np.abs(step).max() > 1e-6:
-                step /= 2
-            weights, (loss, slopes, bends) = weights - step, tried
-        return weights
 
     @classmethod
     def _folded(

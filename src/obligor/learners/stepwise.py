@@ -9,6 +9,7 @@ from scipy.special import expit
 from obligor.execution.folders import Attachment
 from obligor.learners.protocol import Task
 from obligor.validation.metrics import logit
+from obligor.validation.regression import regress
 
 _ENTRY = 6.6  # The score statistic that a column needs to enter: p < 0.01.
 _MOST_INFLATION = 5.0
@@ -68,14 +69,6 @@ class Stepwise:
 
 
 def _solve(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Newton's method, with a slight penalty against separation. The first column is the intercept."""
-    weights, penalty = np.zeros(x.shape[1]), np.append(1e-9, np.full(x.shape[1] - 1, 0.5))
-    weights[0] = logit(np.average(y, weights=weight))
-    for _ in range(30):
-        p = expit(x @ weights)
-        curvature = x.T @ (x * (weight * p * (1 - p))[:, None]) + np.diag(penalty)
-        step = np.linalg.solve(curvature, (weight * (y - p)) @ x - penalty * weights)
-        weights += step / max(1.0, np.abs(x @ step).max() / 4)
-        if np.abs(step).max() < 1e-7:
-            break
-    return weights
+    """With a slight penalty against separation. The first column is the intercept."""
+    others = np.zeros(x.shape[1] - 1)
+    return regress(x, y, weight, np.append(0, others + 0.5), np.append(logit(np.average(y, weights=weight)), others))

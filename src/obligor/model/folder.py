@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, GetPydanticSchema, ValidationError
 
 from obligor.errors import ModelError
 from obligor.execution.files import check_file_is_replaceable, check_folder_is_writable, explaining_write
@@ -28,9 +28,13 @@ from obligor.model.plan import FeaturePlan
 from obligor.model.reasons import Baseline, Wording, read_wording, write_wording
 from obligor.model.reference import Reference
 from obligor.model.scorecard import Scorecard
+from obligor.model.seen import SeenCases
+from obligor.model.summary import FitSummary
 from obligor.sources.outputs import check_is_no_input
 
 FORMAT = 3
+# A summary's keys differ between releases, and no score depends on them.
+_AS_IT_IS = GetPydanticSchema(lambda _, handler: handler(dict[str, Any]))
 
 
 class Manifest(BaseModel):
@@ -41,7 +45,7 @@ class Manifest(BaseModel):
     """The probability from which to decline."""
     grades: list[float]
     """The probabilities at which each grade after A begins."""
-    summary: dict[str, Any]
+    summary: Annotated[FitSummary, _AS_IT_IS]
     """What the fit measured, and how to repeat it. Scores do not depend on this."""
     plan: FeaturePlan
     blend: Blend
@@ -49,6 +53,8 @@ class Manifest(BaseModel):
     reference: Reference
     scorecard: Scorecard | None = None
     """Set where the blend is just this card."""
+    seen: SeenCases | None = None
+    """None in a model from before format 3."""
 
 
 @dataclass

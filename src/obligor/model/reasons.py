@@ -2,13 +2,13 @@
 in words.
 """
 
-import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import tomlkit
 from pydantic import BaseModel, ValidationError
 
 from obligor.encoders.groups import WithinGroup
@@ -41,8 +41,8 @@ class Baseline(BaseModel):
     """The most by which a sampled case's contributions missed its log-odds."""
 
     @classmethod
-    def of(cls, blend: Blend, sample: Matrix) -> Baseline:
-        parts, log_odds = blend.contributions(sample), blend.log_odds(sample)
+    def of(cls, parts: dict[str, np.ndarray], log_odds: np.ndarray) -> Baseline:
+        """From the contributions and the log-odds of a sample of the cases."""
         residual = log_odds - sum(parts.values())
         averages = {name: float(part.mean()) for name, part in parts.items()}
         return cls(log_odds=log_odds.mean(), contributions=averages, error=np.abs(residual - residual.mean()).max())
@@ -86,13 +86,7 @@ def read_wording(content: bytes) -> dict[str, Wording]:
 
 
 def write_wording(wording: Mapping[str, Wording]) -> bytes:
-    def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=False)
-
-    blocks = (
-        f"\n[{quoted(field)}]\ncode = {quoted(w.code)}\ntext = {quoted(w.text)}\n" for field, w in wording.items()
-    )
-    return (_HEADER + "".join(blocks)).encode()
+    return (_HEADER + "\n" + tomlkit.dumps({field: each.model_dump() for field, each in wording.items()})).encode()
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from obligor.engine.core import Engine
+from obligor.engine.core import Engine, Matrix
 from obligor.features.plan import Aggregate
 from obligor.features.profile import with_lookups
 from obligor.spec import CASES
@@ -68,6 +68,24 @@ class Reference(BaseModel):
     features: dict[str, Histogram]
     importance: dict[str, float]
     coverage: dict[str, Coverage]
+
+    @classmethod
+    def of(
+        cls,
+        engine: Engine,
+        tables: Collection[str],
+        cases: np.ndarray,
+        matrix: Matrix,
+        log_odds: np.ndarray,
+        importance: dict[str, float],
+    ) -> Self:
+        """`matrix` and `log_odds` are those of `cases`."""
+        return cls(
+            score=Histogram.of(log_odds),
+            features={name: Histogram.of(matrix[name], matrix.levels.get(name)) for name in matrix.row_of},
+            importance=importance,
+            coverage={name: coverage_of(days) for name, days in days_since_a_row(engine, tables, cases).items()},
+        )
 
 
 def days_since_a_row(engine: Engine, tables: Collection[str], cases: np.ndarray | None = None) -> dict[str, np.ndarray]:

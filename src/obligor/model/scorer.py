@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from obligor.engine.core import Engine, Matrix
 from obligor.errors import DataError
@@ -23,12 +24,12 @@ from obligor.model.reasons import (
     Explainer,
     Reason,
 )
+from obligor.model.summary import FitSummary
 from obligor.sources.outputs import paths_of
 from obligor.sources.swapping import swapped_sources
 from obligor.spec import CASES
 from obligor.tables.layout import OutputColumns
-from obligor.validation.calibration import grade_of
-from obligor.validation.metrics import sigmoid
+from obligor.validation.metrics import grade_of
 
 
 class Model:
@@ -55,7 +56,7 @@ class Model:
         return paths_of(self._files, self.plan.spec)
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> FitSummary:
         """The hold-out figures, the leaderboard, and how to repeat the fit."""
         return self.manifest.summary
 
@@ -138,7 +139,7 @@ class Model:
         return engine.database.ids.with_columns(baseline=self.manifest.baseline.log_odds, **columns)
 
     def outcomes(self, log_odds: np.ndarray) -> dict[str, np.ndarray]:
-        probability, scale = sigmoid(log_odds), self.plan.spec.points
+        probability, scale = expit(log_odds), self.plan.spec.points
         return {
             "probability": probability,
             "points": np.rint(scale.offset - scale.factor * log_odds).astype(np.int64),
@@ -169,9 +170,20 @@ class Model:
     def blend_among(self, peers: Engine) -> Blend:
         return self.blend.among_peers(peers.compute(self.plan.program)) if self.blend.needs_peers else self.blend
 
-    def log_odds(self, engine: Engine) -> np.ndarray:
-        """For cases that are their own peers."""
-        return np.concatenate(list(engine.in_batches(self.plan.program, self.blend_among(engine).log_odds)))
+    def unseen_log_odds(self, engine: Engine) -> tuple[np.ndarray, np.ndarray]:
+        """Log-odds that are fit to judge the model by, and a mask of the cases that it learned from.
+
+        Those get their score from members that had not trained on them, or NaN. The cases are their own peers.
+        """
+        seen = self.manifest.seen
+        task = partial(_scores_and_features, self.blend_among(engine), seen.features if seen else [])
+        scores, masks, done = [], [], 0
+        for log_odds, matrix in engine.in_batches(self.plan.program, task):
+            cases, done = np.arange(done, done + len(log_odds)), done + len(log_odds)
+            is_seen, unseen = seen.look_up(engine.database, cases, matrix) if seen else (cases < 0, log_odds)
+            scores.append(np.where(is_seen, unseen, log_odds))
+            masks.append(is_seen)
+        return np.concatenate(scores), np.concatenate(masks)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model's folder, whole or not at all.
@@ -191,6 +203,10 @@ class Model:
     def _repr_html_(self) -> str | None:
         page = self.documents.get("report.html")
         return framed(page.decode()) if page else None
+
+
+def _scores_and_features(blend: Blend, names: list[str], matrix: Matrix) -> tuple[np.ndarray, Matrix]:
+    return blend.log_odds(matrix), matrix.select(names)
 
 
 def _top(scores: pl.DataFrame, count: int, per: str) -> pl.DataFrame:

@@ -1,10 +1,11 @@
 """New cases against the reference that a model keeps."""
 
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from obligor.engine.core import Engine, Matrix
 from obligor.model.reference import days_since_a_row
@@ -12,7 +13,8 @@ from obligor.model.scorer import Model
 from obligor.monitor import drift
 from obligor.validation.assessment import frame
 from obligor.validation.folds import periods
-from obligor.validation.metrics import rows_by, sigmoid
+from obligor.validation.metrics import rows_by
+from obligor.validation.targets import representative
 
 _MOST_CASES, _EXPLAINED = 100_000, 5000
 _CASES_A_PERIOD = 300
@@ -25,13 +27,13 @@ class Comparison:
 
     model: Model
     engine: Engine
+    weight: InitVar[np.ndarray]
+    all_log_odds: InitVar[np.ndarray]
 
-    def __post_init__(self) -> None:
-        count, self.reference = self.engine.database.cases.height, self.model.manifest.reference
-        self.cases = np.sort(np.random.default_rng(0).permutation(count)[:_MOST_CASES])
+    def __post_init__(self, weight: np.ndarray, all_log_odds: np.ndarray) -> None:
+        self.reference, self.cases = self.model.manifest.reference, representative(weight, _MOST_CASES)
         self.matrix: Matrix = self.engine.compute(self.model.plan.program, self.cases)
-        self.blend = self.model.blend_among(self.engine)
-        self.log_odds = self.blend.log_odds(self.matrix)
+        self.blend, self.log_odds = self.model.blend_among(self.engine), all_log_odds[self.cases]
         self.days = days_since_a_row(self.engine, self.reference.coverage, self.cases)
         self.bins = {n: h.bin_of(self.matrix[n], self.matrix.levels.get(n)) for n, h in self.reference.features.items()}
 
@@ -40,7 +42,7 @@ class Comparison:
         index, noise = drift.psi(
             histogram.counts, np.bincount(histogram.bin_of(log_odds, None), minlength=histogram.size)
         )
-        figures = {"cases": len(log_odds), "predicted": float(sigmoid(log_odds).mean()), "PSI": index, "noise": noise}
+        figures = {"cases": len(log_odds), "predicted": float(expit(log_odds).mean()), "PSI": index, "noise": noise}
         return figures | {"status": drift.level_of(index, noise)}
 
     def _feature_psi(self, name: str, rows: Any = slice(None)) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """How far new cases have moved from the training population, and whether that matters."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def coverage(usual: Coverage, days: np.ndarray) -> dict[str, Any]:
     return row | {"status": worst(levels)}
 
 
-def performance(trained: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
+def performance(trained: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     """The status of the ranking and of the calibration, given the headline figures then and now."""
     ranking = calibration = STABLE
     if None not in (trained["auroc_low"], now["auroc_low"]) and trained["gini"] > 0:

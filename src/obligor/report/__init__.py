@@ -1,4 +1,4 @@
-"""Results in, pages out. Nothing is computed here."""
+"""Results in, tables and pages out."""
 
 import json
 import os

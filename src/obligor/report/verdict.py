@@ -27,7 +27,7 @@ def how_good(summary: Summary) -> str:
     return (
         f"Ranking is {strength}. On {summary['sample']}, "
         f"a bad case scores riskier than a good one {figures['auroc']:.0%} "
-        f"of the time (AUROC {figures['auroc']:.3f}, Gini {figures['gini']:.3f}). The model predicted a bad rate of "
+        f"of the time (AUROC {figures['auroc']:.3f}, Gini {figures['gini']:.3f}). It predicted a bad rate of "
         f"{percent(figures['mean_probability'])}, and {percent(figures['bad_rate'])} turned out bad."
     )
 
@@ -92,7 +92,7 @@ def worries(summary: Summary, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
                 "Confirm that each was known at the cutoff."
             )
     if any(finding["kind"] == "immature_labels" for finding in summary.get("findings", [])):
-        yield "The latest outcomes may not be complete yet. See the audit."
+        yield "The latest outcomes are not complete yet, or may not be. See the audit."
     if summary["sample"] == "the folds":
         yield "There is no hold-out. The figures come from the folds that chose the model, so they are hopeful."
     if ((summary.get("comparison") or {}).get("lead_high") or 0) < 0:

@@ -1,7 +1,7 @@
 """Choose one fold's features and encoders, from a sample of its training cases and their targets alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,16 +11,17 @@ from obligor.encoders.groups import ZScore
 from obligor.encoders.models import Neighbours
 from obligor.features.plan import Field, Node, Probe
 from obligor.features.proposal import is_banned
+from obligor.learners import named_learners
 from obligor.model.blend import finite
 from obligor.search.characteristics import characteristics
 from obligor.search.cluster_weights import cluster_weights
 from obligor.search.pairs import case_pairs, row_pairs
-from obligor.search.problem import Problem, downsample
+from obligor.search.problem import Problem
 from obligor.search.selection import STEPS, Screen
 from obligor.search.sequences import sequences
-from obligor.validation.metrics import Outcomes
+from obligor.validation.targets import downsample
 
-_SCREEN_CELLS = 8_000_000
+_SCREEN_CELLS = 4_000_000
 
 
 @dataclass
@@ -60,7 +61,7 @@ def choose(problem: Problem, train: np.ndarray, threads: int, is_past_deadline: 
     if cap := problem.spec.features.cap:
         kept, planned, capped = _capped(problem, kept, planned, ordered, cap)
         dropped |= capped
-    binned = characteristics(problem, kept) if "scorecard" in (problem.spec.model.learners or []) else []
+    binned = characteristics(problem, kept) if any(each.view == "bins" for each in named_learners(problem.spec)) else []
     return Choice(weight, kept, place, planned, binned, ordered, dropped)
 
 
@@ -75,7 +76,7 @@ def _screen(
     store = problem.screening
     train = train if store.cases is None else train[np.isin(train, store.cases)]
     cases = train[downsample(problem.y[train], most, problem.seed)[0]]
-    taught = problem.lesson(store, problem.candidates, cases)
+    taught = problem.encoder_data(store, problem.candidates, cases)
     values = finite(taught.matrix.values)
     for row, node in enumerate(taught.matrix.nodes):
         if (
@@ -83,17 +84,15 @@ def _screen(
             and len(taught.matrix.levels[node.name]) > 2
             and np.ptp(np.nan_to_num(values[row], nan=-1))
         ):
-            values[row] = TargetEncoder(inputs=[node.name]).fit_transform(problem.lesson(store, [node.name], cases))[1][
-                0
-            ]
-    outcomes = Outcomes(taught.y, weight[cases] / weight[cases].mean(), problem.outcomes.period[cases])
-    cutoff = None if problem.people.cutoff is None else problem.people.cutoff[cases]
+            values[row] = TargetEncoder(inputs=[node.name]).fit_transform(
+                problem.encoder_data(store, [node.name], cases)
+            )[1][0]
+    targets = replace(taught.targets, weight=weight[cases] / weight[cases].mean())
     return Screen(
         problem.candidates,
         values,
-        outcomes,
+        targets,
         taught.part,
-        cutoff,
         problem.most_features,
         problem.metric,
         problem.seed,

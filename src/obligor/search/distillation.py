@@ -1,9 +1,9 @@
 """One small booster that imitates the blend. It needs few features, and no PyTorch."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit
 
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
@@ -11,7 +11,6 @@ from obligor.search.members import Trained, constraints, view_of
 from obligor.search.portfolio import Candidate
 from obligor.search.preparation import Prepared
 from obligor.search.problem import Problem
-from obligor.validation.metrics import sigmoid
 
 _FEATURES, _ROUNDS = 60, 250
 _MOST_ROWS = 50_000
@@ -26,16 +25,15 @@ def distil(
     problem: Problem, prepared: Prepared, teachers: list[tuple[Trained, float]], intercept: float, threads: int
 ) -> Trained:
     """The teachers score their own training cases, of which none is encoded with its own label."""
-    started = time.perf_counter()
     at = np.sort(np.random.default_rng(problem.seed).permutation(len(prepared.train))[:_MOST_ROWS])
     values, weight = prepared.values[:, at], prepared.weight[at]
     taught = sum((share * teacher.log_odds(values) for teacher, share in teachers), np.full(len(at), intercept))
     rows = view_of(prepared, replace(STUDENT, top=_FEATURES / len(prepared.ranked)), 0)
-    data = Data(values[rows].T, sigmoid(taught), weight / weight.mean())
+    data = Data(values[rows].T, expit(taught), weight / weight.mean())
     task = Task(data, None, _ROUNDS, STUDENT.settings, constraints(problem, prepared, rows), problem.seed, threads)
-    return Trained(STUDENT, LEARNERS[STUDENT.learner].fit(task), rows, 0.0, len(at), time.perf_counter() - started)
+    return Trained(STUDENT, LEARNERS[STUDENT.learner].fit(task), rows, 0.0, len(at), 0.0)
 
 
-def distilling_seconds(cases: int, teaching: float) -> float:
-    """`teaching` is the time that the teachers take to score one case."""
-    return 0.2 + min(cases, _MOST_ROWS) * (_SECONDS_A_CASE + teaching)
+def distilling_seconds(cases: int, teaching: float, has_student: bool) -> float:
+    """For one teacher that takes `teaching` seconds to score a case, and perhaps for the student too."""
+    return min(cases, _MOST_ROWS) * (_SECONDS_A_CASE * has_student + teaching) + 0.2 * has_student

@@ -1,11 +1,15 @@
 """Good settings to try, cheap and varied ones first, scaled to the data and the budget."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from obligor.learners import LEARNERS, has_neural_extra
+from obligor.search.planner import BudgetPlanner
+from obligor.search.preparation import Prepared
+from obligor.search.problem import Problem
+from obligor.spec.modelling import Modelling
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,8 @@ class Candidate:
     """The share of those to keep at random."""
     recent: float = 1.0
     """The share of the training cases to take, latest first."""
-    strata: bool = False
-    """Train on a bootstrap that is stratified by the target and the strongest feature."""
+    is_starter: bool = False
+    """One of the small, diverse blend that is fitted before validation has any say."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,26 @@ class Shape:
     bads: int
     features: int
     has_time: bool
-    pace: float
-    """The learning rate that the budget affords."""
+    learning_rate: float
     affords_network: bool = False
     """Whether the default portfolio is to try one."""
+    customers_recur: bool = False
+
+    @classmethod
+    def of(cls, problem: Problem, prepared: Prepared, planner: BudgetPlanner) -> Shape:
+        """From the largest validation fold."""
+        train = problem.targets[prepared.train]
+        rows, recur = min(len(train), problem.most_rows), len(np.unique(train.entity)) < 0.9 * len(train)
+        rate = planner.learning_rate(len(problem.candidates))
+        return cls(
+            rows,
+            min(train.rarer, rows // 3),
+            len(prepared.ranked),
+            train.cutoff is not None,
+            rate,
+            planner.affords_network,
+            recur,
+        )
 
     @property
     def leaf(self) -> int:
@@ -50,8 +70,9 @@ class Shape:
         return int(np.clip(np.sqrt(self.bads) / 4, 4, 48))
 
 
-def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> list[Candidate]:
-    pace, leaf, leaves, columns = shape.pace, shape.leaf, shape.leaves, shape.columns
+def portfolio(shape: Shape, rules: Modelling) -> list[Candidate]:
+    learners, monotone = rules.learners, bool(rules.monotone)
+    pace, leaf, leaves, columns = shape.learning_rate, shape.leaf, shape.leaves, shape.columns
     depth = int(np.clip(round(np.log2(leaves) + 1.4), 4, 7))
     light = {"learning_rate": pace, "num_leaves": leaves, "min_data_in_leaf": leaf, "feature_fraction": columns}
     light |= {"bagging_fraction": 0.7, "lambda_l2": 20.0, "max_bin": 255 if shape.features < 40 else 63}
@@ -73,9 +94,9 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
     }
     narrow = min(1.0, max(0.3, 30 / shape.features))
     every = [
-        Candidate("lightgbm", "lightgbm", light),
-        Candidate("logistic", "logistic", {"bent": 40}, 0.7),
-        Candidate("lightgbm_extra", "lightgbm_extra", extra, 1.5),
+        Candidate("lightgbm", "lightgbm", light, is_starter=True),
+        Candidate("logistic", "logistic", {"bent": 40}, 0.7, is_starter=True),
+        Candidate("lightgbm_extra", "lightgbm_extra", extra, 1.5, is_starter=True),
         Candidate("mlp", "mlp", {}, 1.0),
         Candidate("extra_trees", "extra_trees", forest, 2.0),
         Candidate("catboost", "catboost", cat, 2.5),
@@ -88,7 +109,6 @@ def portfolio(shape: Shape, learners: list[str] | None, *, monotone: bool) -> li
         Candidate("lightgbm_recent", "lightgbm_extra", extra, 1.0, recent=0.6),
         Candidate("lightgbm_narrow", "lightgbm_extra", extra | {"feature_fraction": 0.5}, 1.0, top=narrow),
         Candidate("lightgbm_subset", "lightgbm", light, 0.8, subset=0.6),
-        Candidate("lightgbm_strata", "lightgbm_extra", extra, 1.2, strata=True),
         Candidate("catboost_deep", "catboost", cat | {"depth": depth + 2, "learning_rate": pace}, 6.0),
         Candidate("svm", "svm", {}, 0.7),
         Candidate("dart", "dart", light | {"learning_rate": 0.15, "drop_rate": 0.05}, 4.0),
@@ -125,8 +145,3 @@ def _networks(shape: Shape) -> list[Candidate]:
         network("tabnet", 15.0, 60),
         network("tabnet_raw", 12.0, 60),
     ]
-
-
-def reseeded(candidate: Candidate, number: int) -> Candidate:
-    """The same settings under another name, and so with another seed."""
-    return replace(candidate, name=f"{candidate.name}_seed{number}")

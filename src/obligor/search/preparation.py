@@ -1,8 +1,8 @@
 """Turn one fold's training cases into learners' inputs. All that reads the target here reads only theirs."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from obligor.errors import DataError
 from obligor.execution.threads import share_cores
 from obligor.model.blend import encode, finite
 from obligor.search.choice import Choice, choose
-from obligor.search.problem import Problem, Store, downsample, runs
+from obligor.search.problem import Problem, Store, runs
 from obligor.tables.table import micros
+from obligor.validation.folds import Fold
+from obligor.validation.targets import downsample
 
 _FEW_LEVELS = 6
 
@@ -24,6 +26,7 @@ _FEW_LEVELS = 6
 @dataclass
 class Prepared:
     train: np.ndarray
+    valid: np.ndarray
     weight: np.ndarray
     odds: float
     """How far leaving out cases, to stay within memory, raised the odds of bad."""
@@ -40,7 +43,8 @@ class Prepared:
     dropped: dict[str, str]
     unlabelled: np.ndarray | None = None
     """Like `values`, for cases with no outcome."""
-    seconds: float = 0.0
+    unseen: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    """Like `values`, for the cases in `valid`."""
 
     @property
     def columns(self) -> list[str]:
@@ -63,38 +67,43 @@ class Prepared:
 
 
 def prepare(
-    problem: Problem, trains: list[np.ndarray], is_past_deadline: Callable[[], bool] = lambda: False
-) -> list[Prepared]:
-    """Each set of training cases chooses its features first, so that one pass can compute all that were chosen."""
-
-    def timed_choice(train: np.ndarray, threads: int) -> tuple[Choice, float]:
-        started = time.perf_counter()
-        return choose(problem, train, threads, is_past_deadline), time.perf_counter() - started
-
-    choices, choosing = zip(*share_cores(timed_choice, trains), strict=True)
-    started = time.perf_counter()
+    problem: Problem, folds: list[Fold], bags: list[Fold], is_past_deadline: Callable[[], bool]
+) -> dict[Fold, Prepared]:
+    """Each fold chooses its features first, so that one pass can compute all that were chosen."""
+    choices = share_cores(lambda fold, threads: choose(problem, fold.train, threads, is_past_deadline), folds)
     problem.store.add([node for choice in choices for node in choice.nodes(problem)])
-    computing = time.perf_counter() - started
+    # A bag's unseen cases come from every period, and each may know the outcomes that had closed by its cutoff.
+    everyone, shared = np.arange(len(problem.y)), {}
+    for encoder, _ in problem.unasked if bags else ():
+        if encoder.is_point_in_time and any(encoder is each for choice in choices for each, _ in choice.planned):
+            shared[id(encoder)] = encoder.fit_transform(problem.encoder_data(problem.store, encoder.inputs, everyone))
+    jobs = list(zip(folds, choices, strict=True))
+    return dict(
+        zip(
+            folds,
+            share_cores(lambda job, _: _build(problem, *job, shared if job[0] in bags else {}), jobs),
+            strict=True,
+        )
+    )
 
-    def timed_build(at: int, _: int) -> Prepared:
-        started, prepared = time.perf_counter(), _build(problem, trains[at], choices[at])
-        prepared.seconds = choosing[at] + computing / 2 + time.perf_counter() - started
-        return prepared
 
-    return share_cores(timed_build, range(len(trains)))
-
-
-def _build(problem: Problem, train: np.ndarray, choice: Choice) -> Prepared:
+def _build(problem: Problem, fold: Fold, choice: Choice, shared: dict[int, tuple[Any, np.ndarray]]) -> Prepared:
+    """`shared` holds encoders that are fitted already, with their values for all cases, by the planned one's id."""
     store, kept, place, planned, ordered = problem.store, choice.kept, choice.place, choice.planned, choice.ordered
-    held, odds = downsample(problem.y[train], problem.most_held, problem.seed)
-    train = train[held]
+    held, odds = downsample(problem.y[fold.train], problem.most_held, problem.seed)
+    train = fold.train[held]
     encoders = [encoder for encoder, _ in planned]
     encoders += [
         each for name in kept if store.nodes[name].is_categorical for each in _label_encoders(name, store[name][train])
     ]
     encoders = list({(encoder.type, *encoder.inputs, *encoder.outputs): encoder for encoder in encoders}.values())
     encoders += [encoder for encoder, _ in [*choice.binned, *ordered]]
-    fitted = [encoder.fit_transform(problem.lesson(store, encoder.inputs, train)) for encoder in encoders]
+    fitted = [
+        (shared[id(each)][0], shared[id(each)][1][:, train])
+        if id(each) in shared
+        else each.fit_transform(problem.encoder_data(store, each.inputs, train))
+        for each in encoders
+    ]
     plain = [name for name in kept if not store.nodes[name].is_categorical]
     values = finite(np.concatenate([store.matrix(plain, train).values, *(out for _, out in fitted)], dtype=np.float32))
     if not (flat := len(values) - sum(len(nodes) for _, nodes in ordered)):
@@ -109,6 +118,7 @@ def _build(problem: Problem, train: np.ndarray, choice: Choice) -> Prepared:
             is_required += [at < len(problem.encoders) or name in problem.forced] * len(out)
     prepared = Prepared(
         train=train,
+        valid=fold.valid,
         weight=choice.weight[train],
         odds=odds,
         plain=plain,
@@ -119,6 +129,9 @@ def _build(problem: Problem, train: np.ndarray, choice: Choice) -> Prepared:
         binned=np.arange(len(places), flat),
         dropped=choice.dropped,
     )
+    prepared.unseen = prepared.encode(problem, fold.valid)
+    for encoder, out in shared.values():
+        prepared.unseen[[prepared.columns.index(name) for name in encoder.outputs]] = out[:, fold.valid]
     if problem.unlabelled:
         prepared.unlabelled = _unlabelled(problem, problem.unlabelled, prepared)
     return prepared
@@ -128,8 +141,8 @@ def _unlabelled(problem: Problem, store: Store, prepared: Prepared) -> np.ndarra
     """A later case's history can show how a validation case ended, so only a fit on all cases takes later ones."""
     database = store.engine.database
     cases = np.arange(database.cases.height)
-    if problem.people.cutoff is not None and database.cutoffs is not None and len(prepared.train) < len(problem.y):
-        cases = cases[micros(database.cutoffs) <= problem.people.cutoff[prepared.train].max()]
+    if problem.targets.cutoff is not None and database.cutoffs is not None and len(prepared.train) < len(problem.y):
+        cases = cases[micros(database.cutoffs) <= problem.targets.cutoff[prepared.train].max()]
     if not len(cases):
         return None
     store.add([problem.store.nodes[name] for name in prepared.inputs])

@@ -14,9 +14,11 @@ from obligor.execution.context import ExecutionContext
 from obligor.execution.progress import step
 from obligor.features.plan import Node, unique
 from obligor.features.profile import HistoryProfile
+from obligor.model.blend import Blend
+from obligor.model.calibration import ranked_as
 from obligor.spec import Spec
-from obligor.validation.folds import Population
-from obligor.validation.metrics import METRICS, Metric, Outcomes
+from obligor.validation.metrics import METRICS, Metric
+from obligor.validation.targets import Targets, representative
 
 _INNER_FOLDS = 5
 _WORTH_TELLING = 50
@@ -59,6 +61,12 @@ class Store:
             self._values[name].take(at, out=row, mode="clip")
         return Matrix([self.nodes[name] for name in names], values, self._levels)
 
+    def log_odds(self, blend: Blend, cases: np.ndarray) -> np.ndarray:
+        inputs = blend.inputs
+        return np.concatenate(
+            [blend.log_odds(self.matrix(inputs, cases[run])) for run in runs(len(cases), len(inputs))]
+        )
+
 
 @dataclass
 class Problem:
@@ -67,8 +75,7 @@ class Problem:
     screening: Store
     """Holds every candidate: for all cases where they fit, and otherwise for a sample."""
     context: ExecutionContext
-    people: Population
-    outcomes: Outcomes
+    targets: Targets
     fit_weight: np.ndarray
     """The case weights and recency weights that learners train with."""
     candidates: list[str]
@@ -88,18 +95,33 @@ class Problem:
     monotone: dict[str, int] = field(default_factory=dict)
     unlabelled: Store | None = None
     """The cases with no outcome, where a learner pretrains on them."""
+    earlier: tuple[np.ndarray, np.ndarray] | None = None
+    """Where the features are an earlier model's: which cases it learned from, and its unseen log-odds for them."""
 
     @property
     def y(self) -> np.ndarray:
-        return self.outcomes.y
+        return self.targets.y
 
     @cached_property
     def _part(self) -> np.ndarray:
-        return np.random.default_rng(self.seed).integers(_INNER_FOLDS, size=len(self.y))[self.people.together]
+        return np.random.default_rng(self.seed).integers(_INNER_FOLDS, size=len(self.y))[self.targets.entity]
 
-    def lesson(self, store: Store, names: list[str], cases: np.ndarray) -> EncoderData:
-        times = (None if each is None else each[cases] for each in (self.people.cutoff, self.people.matures))
-        return EncoderData(store.matrix(names, cases), self.y[cases], self._part[cases], self.seed, *times)
+    def encoder_data(self, store: Store, names: list[str], cases: np.ndarray) -> EncoderData:
+        return EncoderData(store.matrix(names, cases), self.targets[cases], self._part[cases], self.seed)
+
+    def some(self, cases: np.ndarray, most: int = 1500) -> np.ndarray:
+        """A sample of these cases that stands for their population without weights."""
+        return cases[representative(self.targets.weight[cases], most)]
+
+    def without_hindsight(self, log_odds: np.ndarray, cases: np.ndarray) -> np.ndarray:
+        """An earlier model's features were chosen by its cases' outcomes, so any model of them flatters those cases.
+
+        Those cases are put in the order of the earlier model's own unseen scores, or get NaN where it has none.
+        """
+        if self.earlier is None:
+            return log_odds
+        is_seen, unseen = (each[cases] for each in self.earlier)
+        return np.where(is_seen, ranked_as(log_odds, unseen), log_odds)
 
     @property
     def metric(self) -> Metric:
@@ -110,21 +132,3 @@ def runs(cases: int, features: int) -> list[slice]:
     """Cut cases into runs that are small enough to copy freely."""
     size = _CELLS_AT_ONCE // (features + 50)
     return [slice(start, start + size) for start in range(0, max(cases, 1), size)]
-
-
-def downsample(y: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, float]:
-    """At most this many rows, at the cost of the commoner class first.
-
-    Also gives how far that raised the odds of bad.
-    """
-    if len(y) <= most:
-        return np.arange(len(y)), 1.0
-    bads, goods = np.flatnonzero(y), np.flatnonzero(y == 0)
-    rare = min(len(bads), len(goods), most // 3)
-    counts = (rare, most - rare) if len(bads) <= len(goods) else (most - rare, rare)
-    rng = np.random.default_rng(seed)
-    kept = [
-        rng.choice(rows, min(count, len(rows)), replace=False)
-        for rows, count in zip((bads, goods), counts, strict=True)
-    ]
-    return np.sort(np.concatenate(kept)), (len(kept[0]) / len(bads)) / (len(kept[1]) / len(goods))

@@ -1,7 +1,7 @@
 """Ways to drop features. Each step sees only one fold's training cases, and says why it drops what it drops."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
-from obligor.validation.metrics import METRICS, Metric, Outcomes, auroc, rows_by
+from obligor.validation.metrics import METRICS, Metric, auroc, rows_by
+from obligor.validation.targets import Targets
 
 _QUICK = {"learning_rate": 0.1, "num_leaves": 8, "max_bin": 31, "lambda_l2": 20, "bagging_fraction": 0.7}
+_QUICK |= {"bin_construct_sample_cnt": 1000, "enable_bundle": False}
 _DRIFT_AUROC = 0.9
 _SHUFFLES = 8
 _RECURSIVE_FLOOR = 0.75  # Go on while the features not yet kept reach this share of the first round's Gini.
@@ -23,9 +25,8 @@ class Screen:
 
     names: list[str]
     values: np.ndarray
-    outcomes: Outcomes
+    targets: Targets
     part: np.ndarray
-    cutoff: np.ndarray | None
     most: int
     metric: Metric = METRICS["auroc"]
     seed: int = 0
@@ -36,26 +37,13 @@ class Screen:
 
     @property
     def y(self) -> np.ndarray:
-        return self.outcomes.y
+        return self.targets.y
 
     def without(self, dropped: dict[str, str]) -> Screen:
         if not dropped:
             return self
         rows = [row for row, name in enumerate(self.names) if name not in dropped]
-        names, values = [self.names[row] for row in rows], self.values[rows]
-        return Screen(
-            names,
-            values,
-            self.outcomes,
-            self.part,
-            self.cutoff,
-            self.most,
-            self.metric,
-            self.seed,
-            self.threads,
-            self.is_past_deadline,
-            self.merit,
-        )
+        return replace(self, names=[self.names[row] for row in rows], values=self.values[rows])
 
     @cached_property
     def ranks(self) -> np.ndarray:
@@ -66,7 +54,7 @@ class Screen:
         share = float(np.clip(4 / np.sqrt(x.shape[1]), 0.1, 0.7))
         settings = _QUICK | {"feature_fraction": share, "min_data_in_leaf": int(np.clip(len(y) / 100, 3, 50))}
         task = Task(
-            Data(x, y, self.outcomes.weight[cases]),
+            Data(x, y, self.targets.weight[cases]),
             None,
             rounds,
             settings,
@@ -84,7 +72,7 @@ class Screen:
         """The metric of a quick model of these features, on inner folds that it was not fitted on."""
         held = self.part < 2
         score = self.booster(features, ~held, rounds=50).predict(self.values[features][:, held].T)
-        return (metric or self.metric)(self.outcomes[np.flatnonzero(held)], score)
+        return (metric or self.metric)(self.targets[np.flatnonzero(held)], score)
 
 
 def rank_rows(values: np.ndarray) -> np.ndarray:
@@ -120,9 +108,9 @@ def duplicates(screen: Screen) -> dict[str, str]:
 
 def drift(screen: Screen) -> dict[str, str]:
     """Features that tell early cases from late ones almost alone. They are clocks, and would go on moving."""
-    if screen.cutoff is None or len(distinct := np.unique(screen.cutoff)) < 2:
+    if screen.targets.cutoff is None or len(distinct := np.unique(screen.targets.cutoff)) < 2:
         return {}
-    is_past_deadline = screen.cutoff >= max(np.median(screen.cutoff), distinct[1])
+    is_past_deadline = screen.targets.cutoff >= max(np.median(screen.targets.cutoff), distinct[1])
     dropped = {}
     for row in np.flatnonzero(np.abs(correlations(screen.ranks, is_past_deadline)) > 0.5):
         power = auroc(is_past_deadline, np.nan_to_num(screen.values[row], nan=-np.inf))
@@ -133,9 +121,9 @@ def drift(screen: Screen) -> dict[str, str]:
 
 def swings(screen: Screen) -> dict[str, str]:
     """Features that point clearly one way in one period and clearly the other way in another."""
-    if screen.cutoff is None:
+    if screen.targets.cutoff is None:
         return {}
-    quarters = np.searchsorted(np.quantile(screen.cutoff, [0.25, 0.5, 0.75]), screen.cutoff)
+    quarters = np.searchsorted(np.quantile(screen.targets.cutoff, [0.25, 0.5, 0.75]), screen.targets.cutoff)
     z = np.array(
         [correlations(screen.ranks[:, rows], screen.y[rows]) * np.sqrt(len(rows)) for rows in rows_by(quarters)]
     )

@@ -11,7 +11,7 @@ from obligor.errors import SpecError, did_you_mean
 from obligor.features.plan import Node, Probe
 from obligor.features.profile import HistoryProfile
 from obligor.features.proposal import is_banned
-from obligor.learners import LEARNERS
+from obligor.learners import named_learners
 from obligor.search.problem import Problem
 from obligor.spec import CASES
 
@@ -24,7 +24,7 @@ _COPIES = 4  # The folds and the refit each hold most cases' values again.
 def sequences(problem: Problem) -> list[Planned]:
     """None unless a learner that reads them was named. They take at most half of a `cap`."""
     rules, limits = problem.spec.model, problem.spec.features
-    if rules.monotone or not any(LEARNERS[name].reads_sequences for name in rules.learners or []):
+    if rules.monotone or not any(learner.view == "sequences" for learner in named_learners(problem.spec)):
         return []
     histories = _histories(problem)
     room = int(limits.memory_gb * 2**30 / (4 * _COPIES * len(problem.y)))

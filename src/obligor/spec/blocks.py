@@ -1,5 +1,6 @@
 """The blocks that describe data: the cases and the tables linked to them."""
 
+from datetime import date
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -219,6 +220,8 @@ class Cases(Block):
     """The cutoff column."""
     horizon: Period | None = None
     """How long after the cutoff the outcome takes to be known."""
+    observed_until: date | None = None
+    """With `horizon`: the extract's date. Cases whose horizon ends later are left out. Default: inferred."""
     timezone: str | None = None
     """The zone of times that carry none, such as `Europe/Prague`. Needed only beside times that do."""
     group: str | None = None

@@ -163,6 +163,8 @@ def _case_problems(spec: Spec) -> Iterator[str]:
         yield f"cases.timezone: unknown zone; {did_you_mean(cases.timezone, zoneinfo.available_timezones())}"
     if isinstance(spec.model.class_weight, float) and not 0 < spec.model.class_weight < 1e6:
         yield "model.class_weight: give a number above 0, or 'balanced'"
+    if cases.observed_until and (cases.label or cases.events or not cases.horizon):
+        yield "cases.observed_until: this goes with `horizon` and a target column; [cases.label] has its own"
     if spec.decision.approval_rate and spec.decision.loss_per_bad:
         yield "decision: give `approval_rate` or `loss_per_bad`, not both"
 

@@ -23,7 +23,7 @@ class Modelling(Strict):
     blend: Literal["forward", "stack", "best"] = "forward"
     """`forward` (bagged forward selection), `stack` (a non-negative linear stack) or `best` (one member)."""
     refit: bool | Literal["folds"] = True
-    """Refit the chosen members on all cases; `false` ships the model measured, `"folds"` the fold models' average."""
+    """Fit the chosen members again on all cases; `false` ships the model backtested, `"folds"` the folds' average."""
     base_rate: float | None = Field(None, gt=0, lt=1)
     """Shift probabilities so that the training cases average this bad rate."""
     shap: Names = []
@@ -42,3 +42,8 @@ class Modelling(Strict):
     """Where networks train: `cpu`, `cuda`, or `auto` (CUDA when present). They always score on the CPU."""
     distil: bool = False
     """Ship one small booster that imitates the blend. The report then measures that booster."""
+
+    @property
+    def is_scorecard(self) -> bool:
+        """Whether a scorecard is the whole model, and not one member or a challenger."""
+        return self.learners == ["scorecard"]

@@ -2,51 +2,71 @@
 
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
-from obligor.validation.calibration import grade_of, logistic_line
-from obligor.validation.metrics import amex, auroc, gini, ks, log_loss, rows_by, sigmoid
+from obligor.validation.metrics import amex, auroc, gini, grade_of, ks, log_loss, rows_by
+from obligor.validation.regression import logistic_line
+from obligor.validation.targets import Targets
 from obligor.validation.uncertainty import estimate_auroc, jeffreys, trend
 
 _SMALLEST_GROUP = 30
 
+type Columns = dict[str, list[tuple[str, str]]]
+"""The table and name of each column to report by, under `segments` and `protected`."""
+
 
 @dataclass
 class Scored:
-    y: np.ndarray
+    targets: Targets
     log_odds: np.ndarray
-    weight: np.ndarray
-    entity: np.ndarray
     period: pl.Series | None = None
+    """The start of each case's period."""
     segments: dict[str, pl.Series] = field(default_factory=dict)
     protected: dict[str, pl.Series] = field(default_factory=dict)
 
     @property
     def probability(self) -> np.ndarray:
-        return sigmoid(self.log_odds)
+        return np.asarray(expit(self.log_odds))
 
-    def mean(self, values: np.ndarray, rows: Any = slice(None)) -> float:
-        total = self.weight[rows].sum()
-        return float(values[rows] @ self.weight[rows] / total) if total else np.nan
+
+class Headline(TypedDict):
+    cases: int
+    bads: int
+    bad_rate: float
+    mean_probability: float
+    log_loss: float
+    auroc: float | None
+    auroc_low: float | None
+    auroc_high: float | None
+    interval_method: str
+    gini: float | None
+    ks: float | None
+    amex: float | None
+    calibration_slope: float | None
 
 
 def frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
     return pl.DataFrame(rows, infer_schema_length=None).fill_nan(None)
 
 
-def headline(scored: Scored) -> dict[str, Any]:
-    y, score, weight = scored.y, scored.log_odds, scored.weight
-    estimate = estimate_auroc(y, score, weight=weight, entity=scored.entity)
+def headline(scored: Scored) -> Headline:
+    y, score, weight = scored.targets.y, scored.log_odds, scored.targets.weight
+    estimate = estimate_auroc(y, score, weight=weight, entity=scored.targets.unit)
     low, high = np.clip(estimate.interval, 0, 1).tolist()
     can_fit = np.isfinite(estimate.value) and np.ptp(score) > 0 and 0 < estimate.value < 1
     figures = {"cases": len(y), "bads": int(y.sum()), "auroc": estimate.value, "auroc_low": low, "auroc_high": high}
     figures |= {"gini": 2 * estimate.value - 1, "ks": ks(y, score, weight), "log_loss": log_loss(y, score, weight)}
-    figures |= {"amex": amex(y, score), "bad_rate": scored.mean(y), "mean_probability": scored.mean(scored.probability)}
+    figures |= {
+        "amex": amex(y, score),
+        "bad_rate": scored.targets.mean(y),
+        "mean_probability": scored.targets.mean(scored.probability),
+    }
     figures |= {"calibration_slope": logistic_line(y, score, weight)[0] if can_fit else np.nan}
-    return without_nan(figures) | {"interval_method": estimate.method}
+    return cast(Headline, without_nan(figures) | {"interval_method": estimate.method})
 
 
 def without_nan(figures: dict[str, Any]) -> dict[str, Any]:
@@ -54,10 +74,10 @@ def without_nan(figures: dict[str, Any]) -> dict[str, Any]:
 
 
 def _group_row(scored: Scored, rows: np.ndarray) -> dict[str, Any]:
-    y, weight = scored.y[rows], scored.weight[rows]
-    counts = {"cases": len(rows), "bads": int(y.sum()), "bad rate": scored.mean(scored.y, rows)}
+    y, weight = scored.targets.y[rows], scored.targets.weight[rows]
+    counts = {"cases": len(rows), "bads": int(y.sum()), "bad rate": scored.targets.mean(scored.targets.y, rows)}
     return counts | {
-        "predicted": float(np.average(sigmoid(scored.log_odds[rows]), weights=weight)),
+        "predicted": float(np.average(expit(scored.log_odds[rows]), weights=weight)),
         "Gini": gini(y, scored.log_odds[rows], weight),
     }
 
@@ -67,7 +87,7 @@ def by_period(scored: Scored) -> tuple[pl.DataFrame, dict[str, Any]]:
     assert scored.period is not None
     rows = []
     for members in rows_by(scored.period.to_physical().to_numpy()):
-        low, high = estimate_auroc(scored.y[members], scored.log_odds[members]).interval
+        low, high = estimate_auroc(scored.targets.y[members], scored.log_odds[members]).interval
         edges = {"Gini low": np.maximum(2 * low - 1, -1), "Gini high": np.minimum(2 * high - 1, 1)}
         rows.append({"period": scored.period[int(members[0])].date()} | _group_row(scored, members) | edges)
     return frame(rows), without_nan(trend(np.array([row["Gini"] for row in rows])))
@@ -78,10 +98,14 @@ def by_grade(scored: Scored, edges: list[float]) -> pl.DataFrame:
     grades = grade_of(probability, edges)
     for name, low, high in zip(grade_of(np.array([0, *edges]), edges), [0.0, *edges], [*edges, 1.0], strict=True):
         members = grades == name
-        cases, rate, predicted = int(members.sum()), scored.mean(scored.y, members), scored.mean(probability, members)
-        bads = int(scored.y[members].sum())
+        cases, rate, predicted = (
+            int(members.sum()),
+            scored.targets.mean(scored.targets.y, members),
+            scored.targets.mean(probability, members),
+        )
+        bads = int(scored.targets.y[members].sum())
         # Where goods were sampled, the test needs the number of cases that the sample stands for.
-        stood_for = bads / rate if bads else scored.weight[members].sum() / scored.weight.min()
+        stood_for = bads / rate if bads else scored.targets.weight[members].sum() / scored.targets.weight.min()
         p_value = float(jeffreys(np.array(stood_for), np.array(bads), np.array(predicted)))
         counts = {"cases": cases, "bads": bads, "bad rate": rate, "predicted": predicted, "Jeffreys p": p_value}
         light = None if not cases else "red" if p_value < 0.01 else "amber" if p_value < 0.05 else "green"
@@ -91,21 +115,21 @@ def by_grade(scored: Scored, edges: list[float]) -> pl.DataFrame:
 
 def _approving(scored: Scored, score: np.ndarray, share: float) -> float:
     """The score from which to decline so that about this share is approved."""
-    return float(np.quantile(score, share, weights=scored.weight, method="inverted_cdf"))
+    return float(np.quantile(score, share, weights=scored.targets.weight, method="inverted_cdf"))
 
 
 def gains(scored: Scored) -> pl.DataFrame:
     """Tenths of the cases, riskiest first. Equal scores stay in one tenth."""
     tenth = 10 - np.searchsorted(
-        np.quantile(scored.log_odds, np.arange(1, 10) / 10, weights=scored.weight, method="inverted_cdf"),
+        np.quantile(scored.log_odds, np.arange(1, 10) / 10, weights=scored.targets.weight, method="inverted_cdf"),
         scored.log_odds,
     )
-    bads, rate, rows = scored.y * scored.weight, scored.mean(scored.y), []
+    bads, rate, rows = scored.targets.y * scored.targets.weight, scored.targets.mean(scored.targets.y), []
     for members in rows_by(tenth):
         row, so_far = _group_row(scored, members), tenth <= tenth[members[0]]
         del row["Gini"]
         caught = {
-            "share of cases": scored.mean(so_far),
+            "share of cases": scored.targets.mean(so_far),
             "share of bads caught": bads[so_far].sum() / bads.sum() if rate else np.nan,
         }
         rows.append(
@@ -116,7 +140,7 @@ def gains(scored: Scored) -> pl.DataFrame:
 
 def cutoffs(scored: Scored, threshold: float) -> pl.DataFrame:
     """What declining from each probability would do."""
-    probability, is_bad, rows = scored.probability, scored.y == 1, []
+    probability, is_bad, rows = scored.probability, scored.targets.y == 1, []
     for level in sorted(
         {threshold, *(_approving(scored, probability, share) for share in (0.5, 0.6, 0.7, 0.8, 0.9, 0.95))}
     ):
@@ -127,7 +151,10 @@ def cutoffs(scored: Scored, threshold: float) -> pl.DataFrame:
             "bads approved": is_bad & approved,
         }
         counts = {name: int(cell.sum()) for name, cell in (cells | {"goods approved": ~is_bad & approved}).items()}
-        rates = {"approval rate": scored.mean(approved), "bad rate of approved": scored.mean(scored.y, approved)}
+        rates = {
+            "approval rate": scored.targets.mean(approved),
+            "bad rate of approved": scored.targets.mean(scored.targets.y, approved),
+        }
         rows.append({"decline from": level} | rates | counts | {"": "chosen" if level == threshold else ""})
     return frame(rows).rename({"": "note"})
 
@@ -157,7 +184,7 @@ def fairness(scored: Scored, threshold: float) -> pl.DataFrame:
     for name, column in scored.protected.items():
         groups = _groups(column)
         rates = {
-            value: scored.mean(approved, members)
+            value: scored.targets.mean(approved, members)
             for value, members in groups.items()
             if len(members) >= _SMALLEST_GROUP
         }
@@ -173,23 +200,42 @@ def fairness(scored: Scored, threshold: float) -> pl.DataFrame:
                 )
                 low, high = ratio * np.exp(np.array([-1.96, 1.96]) * np.sqrt(variance))
                 row |= {"approval rate": rates[value], "ratio": ratio, "ratio low": low, "ratio high": high}
-                row |= {"goods declined rate": scored.mean(~approved, members[scored.y[members] == 0])}
+                row |= {"goods declined rate": scored.targets.mean(~approved, members[scored.targets.y[members] == 0])}
                 row |= {key: figure for key, figure in _group_row(scored, members).items() if key != "bads"}
             rows.append(row)
     return frame(rows)
 
 
+def operating_tables(scored: Scored, threshold: float, grades: list[float]) -> dict[str, pl.DataFrame]:
+    """What a model's grades and cut-offs do to these cases."""
+    return {
+        "Grades": by_grade(scored, grades),
+        "Gains": gains(scored),
+        "Cut-offs": cutoffs(scored, threshold),
+        "Segments": by_segment(scored),
+        "Fairness": fairness(scored, threshold),
+    }
+
+
 def compare(scored: Scored, other: np.ndarray, threshold: float) -> tuple[dict[str, Any], pl.DataFrame]:
     """This model as challenger to another score, with higher meaning riskier: a paired test, and swap sets."""
-    lead = estimate_auroc(scored.y, scored.log_odds, minus=other, weight=scored.weight, entity=scored.entity)
-    figures = {"champion_auroc": auroc(scored.y, other, scored.weight), "lead": lead.value, "p_value": lead.p_value}
+    lead = estimate_auroc(
+        scored.targets.y, scored.log_odds, minus=other, weight=scored.targets.weight, entity=scored.targets.unit
+    )
+    figures = {
+        "champion_auroc": auroc(scored.targets.y, other, scored.targets.weight),
+        "lead": lead.value,
+        "p_value": lead.p_value,
+    }
     ours = scored.probability < threshold
     # The champion approves as nearly as its ties allow the same share, and then at most the same bad rate.
     order = np.argsort(other)
     ends = np.flatnonzero(np.r_[np.diff(other[order]) != 0, True])
-    passed, bads = (np.cumsum(values[order])[ends] for values in (scored.weight, scored.weight * scored.y))
-    as_safe = np.flatnonzero(bads / passed <= scored.mean(scored.y, ours) + 1e-12)
-    limits = {"approval rate": other[order][ends[np.abs(passed - scored.weight[ours].sum()).argmin()]]}
+    passed, bads = (
+        np.cumsum(values[order])[ends] for values in (scored.targets.weight, scored.targets.weight * scored.targets.y)
+    )
+    as_safe = np.flatnonzero(bads / passed <= scored.targets.mean(scored.targets.y, ours) + 1e-12)
+    limits = {"approval rate": other[order][ends[np.abs(passed - scored.targets.weight[ours].sum()).argmin()]]}
     limits["bad rate"] = other[order][ends[as_safe[-1]]] if len(as_safe) else -np.inf
     rows = []
     for basis, limit in limits.items():
@@ -203,8 +249,8 @@ def compare(scored: Scored, other: np.ndarray, threshold: float) -> tuple[dict[s
         for name, cell in cells.items():
             counts = {
                 "cases": int(cell.sum()),
-                "bads": int(scored.y[cell].sum()),
-                "bad rate": scored.mean(scored.y, cell),
+                "bads": int(scored.targets.y[cell].sum()),
+                "bad rate": scored.targets.mean(scored.targets.y, cell),
             }
             rows.append({"at equal": basis, "set": name} | counts)
     return without_nan(figures | dict(zip(("lead_low", "lead_high"), lead.interval, strict=True))), frame(rows)

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from obligor.validation.targets import Targets
+
 _AMEX_NEGATIVE_WEIGHT, _AMEX_TOP_SHARE = 20, 0.04
 _SLOPE_PENALTY, _SPREAD_PENALTY = 88.0, 0.5
-
-
-def sigmoid(log_odds: np.ndarray) -> np.ndarray:
-    return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
 
 def logit(probability: np.ndarray | float) -> np.ndarray:
     clipped = np.clip(probability, 1e-12, 1 - 1e-12)
     return np.asarray(np.log(clipped / (1 - clipped)))
+
+
+def grade_of(probability: np.ndarray, edges: list[float]) -> np.ndarray:
+    return np.array(list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"))[np.searchsorted(edges, probability, "right")]
 
 
 def by_score(
@@ -37,7 +39,13 @@ def auroc(y: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None) ->
     if not _has_both(y):
         return np.nan
     _, bads, goods = by_score(y, score, weight)
-    return float((goods * (np.cumsum(bads) - bads / 2)).sum() / (bads.sum() * goods.sum()))
+    return auroc_of_bands(bads, goods)
+
+
+def auroc_of_bands(bads: np.ndarray, goods: np.ndarray) -> float:
+    """From the weight of each class in bands of equal score, the riskiest first."""
+    pairs = bads.sum() * goods.sum()
+    return float(goods @ (np.cumsum(bads) - bads / 2) / pairs) if pairs else np.nan
 
 
 def gini(y: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None) -> float:
@@ -107,19 +115,7 @@ def ginis_by(period: np.ndarray, y: np.ndarray, score: np.ndarray, weight: np.nd
     return np.array([gini(y[rows], score[rows], None if weight is None else weight[rows]) for rows in rows_by(period)])
 
 
-@dataclass(frozen=True)
-class Outcomes:
-    """What a metric needs to know of some cases."""
-
-    y: np.ndarray
-    weight: np.ndarray
-    period: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> Outcomes:
-        return Outcomes(self.y[rows], self.weight[rows], self.period[rows])
-
-
-Metric = Callable[[Outcomes, np.ndarray], float]
+Metric = Callable[[Targets, np.ndarray], float]
 
 # Each takes log-odds, and higher is better.
 METRICS: dict[str, Metric] = {

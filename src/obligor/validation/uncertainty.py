@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from obligor.validation.metrics import Stability, auroc
+from obligor.validation.metrics import Stability, auroc, auroc_of_bands
 
 _RESAMPLES = 200
 _Z95 = 1.959963984540054
@@ -46,8 +46,7 @@ def _resampled(y: np.ndarray, score: np.ndarray, weight: np.ndarray, entity: np.
     for at in range(_RESAMPLES):
         drawn = weight * np.bincount(rng.integers(units, size=units), minlength=units)[unit]
         bads, goods = np.bincount(level, drawn * y), np.bincount(level, drawn * (1 - y))
-        pairs = bads.sum() * goods.sum()
-        out[at] = (bads * (np.cumsum(goods) - goods / 2)).sum() / pairs if pairs else np.nan
+        out[at] = auroc_of_bands(bads[::-1], goods[::-1])
     return out
 
 

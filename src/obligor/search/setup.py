@@ -1,13 +1,15 @@
 """From the labelled cases to a problem that the search can work on."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
 
-from obligor.cases.entities import codes_of, duplicates, entities, together
+from obligor.cases.entities import together
 from obligor.cases.labels import moment_of
-from obligor.cases.sample import Sample
+from obligor.cases.sample import Sample, load_cases
+from obligor.encoders.applicants import SameApplicant
 from obligor.encoders.declared import declared_encoders
 from obligor.encoders.groups import WithinGroup
 from obligor.encoders.proposed import unasked_encoders
@@ -18,72 +20,65 @@ from obligor.execution.progress import step
 from obligor.features.declared import find_features
 from obligor.features.plan import Field, Node
 from obligor.features.proposal import Proposal, chosen_families, is_banned, propose
+from obligor.learners import named_learners
 from obligor.model.scorer import Model
-from obligor.search.problem import Problem, Store, downsample
+from obligor.search.planner import FEWEST_SCREENED, BudgetPlanner
+from obligor.search.problem import Problem, Store
 from obligor.search.selection import DEFAULT_STEPS
 from obligor.spec import Spec
 from obligor.tables.roles import with_inputs
 from obligor.tables.table import micros
-from obligor.training.sizing import FEWEST_SCREENED, Sizing
-from obligor.validation.folds import Population, Split, periods, split
-from obligor.validation.metrics import Outcomes
+from obligor.validation.folds import Split, split
+from obligor.validation.targets import Targets, downsample
+
+_MOST_UNLABELLED = 50_000
+# Exclusions, zero weights and sampling leave cases out on purpose. These reasons only mean that there is no label.
+_NO_OUTCOME = {"blank target", "neither positive nor negative", "immature", "no performance rows", "indeterminate"}
 
 
-def population(sample: Sample) -> Population:
-    database, cases = sample.database, sample.database.spec.cases
-    group = codes_of([database.cases.columns[cases.group]]) if cases.group else None
-    people = Population(
-        sample.y, together(entities(database), duplicates(database), *([] if group is None else [group])), group
-    )
-    if (cutoffs := database.cutoffs) is not None:
-        people.cutoff, people.matures = micros(cutoffs), micros(cutoffs.dt.offset_by(cases.horizon or "0d"))
-    return people
-
-
-def make_split(sample: Sample, people: Population, sizing: Sizing, seed: int) -> Split:
-    rules = sample.database.spec.validation
+def make_split(sample: Sample, folds: int, seed: int) -> Split:
+    rules, targets = sample.database.spec.validation, sample.targets
 
     def moment(day: date | None) -> int | None:
         return None if day is None else int(micros(moment_of(str(day), sample.database, "validation"))[0])
 
     if rules.stratify:
         node = find_features([rules.stratify], propose(sample.engine, limit=1).known, "validation.stratify")[:1]
-        people.strata = np.nan_to_num(sample.engine.compute(node).values[0], nan=-np.inf)
+        targets = replace(targets, strata=np.nan_to_num(sample.engine.compute(node).values[0], nan=-np.inf))
     return split(
-        people,
+        targets,
         rules,
-        folds=rules.folds or sizing.folds,
+        folds=rules.folds or folds,
         seed=seed,
         dates=(moment(rules.holdout_from), moment(rules.holdout_until)),
     )
 
 
-def outcomes_of(sample: Sample, bads: int) -> Outcomes:
-    cutoffs, rules = sample.database.cutoffs, sample.database.spec.validation
-    period = np.zeros(len(sample.y), np.int64) if cutoffs is None else micros(periods(cutoffs, bads, rules))
-    return Outcomes(sample.y, sample.weight, period)
+def bag_targets(problem: Problem) -> Targets:
+    """The targets with the widest sense of one customer, so that no bag's unseen case has a twin among its own."""
+    targets, twins = problem.targets, []
+    for encoder, inputs in problem.unasked:
+        if isinstance(encoder, SameApplicant):
+            problem.store.add(inputs)
+            twins.append(encoder.applicants(problem.store.matrix(encoder.inputs, np.arange(len(targets)))))
+    widest = together(targets.entity, targets.unit, *twins)
+    return replace(targets, entity=widest) if np.bincount(widest).max() < len(targets) / 5 else targets
 
 
 def make_problem(
     sample: Sample,
-    people: Population,
     parts: Split,
-    sizing: Sizing,
+    planner: BudgetPlanner,
     seed: int,
     earlier: Model | None,
     context: ExecutionContext,
 ) -> tuple[Problem, Proposal]:
-    spec, store = sample.database.spec, Store(sample.engine)
+    spec, targets, store = sample.database.spec, sample.targets, Store(sample.engine)
     step("Proposing features")
     proposal = propose(
-        sample.engine, parts.development, limit=sizing.proposed, held=min(len(sample.y), 5 * FEWEST_SCREENED)
+        sample.engine, parts.development, limit=planner.proposed, held=min(len(targets.y), 5 * FEWEST_SCREENED)
     )
     nodes = proposal.nodes if earlier is None else _same_features(earlier, sample)
-    if earlier is not None and _may_have_seen(earlier, people, parts):
-        proposal.notes.append(
-            "The features are the earlier model's. If it learned from the cases that are judged here, "
-            "their outcomes helped to choose those features, and the headline is too hopeful."
-        )
     known = proposal.known | {node.name: node for node in nodes}
     constrained = {
         node: way
@@ -100,34 +95,33 @@ def make_problem(
         for each in declared_encoders(sample.database, proposal)
         if not any(_is_built_on(node, constrained, spec) for node in each[1])
     ]
-    pool = downsample(sample.y, sizing.screened(len(nodes), spec.features.memory_gb), seed)[0]
-    screening = store if len(pool) == len(sample.y) else Store(sample.engine, pool)
+    pool = downsample(targets.y, planner.screened(len(nodes), spec.features.memory_gb), seed)[0]
+    screening = store if len(pool) == len(targets.y) else Store(sample.engine, pool)
     store.declare(nodes)
     screening.add(nodes)
     for at, (encoder, inputs) in enumerate(encoders):
         if isinstance(encoder, WithinGroup) and encoder.from_peers:
             store.add(inputs)
-            encoders[at] = encoder.among(store.matrix(encoder.inputs, np.arange(len(sample.y)))), inputs
-    fit_weight = np.ones(len(sample.y)) if spec.cases.weight is None else sample.weight
-    if spec.model.half_life and people.cutoff is not None:
+            encoders[at] = encoder.among(store.matrix(encoder.inputs, np.arange(len(targets.y)))), inputs
+    fit_weight = np.ones(len(targets.y)) if spec.cases.weight is None else targets.weight
+    if spec.model.half_life and targets.cutoff is not None:
         fit_weight = fit_weight * np.maximum(
-            0.5 ** ((people.cutoff.max() - people.cutoff) / length(spec.model.half_life)), 1e-6
+            0.5 ** ((targets.cutoff.max() - targets.cutoff) / length(spec.model.half_life)), 1e-6
         )
     problem = Problem(
         spec=spec,
         store=store,
         screening=screening,
         context=context,
-        people=people,
-        outcomes=outcomes_of(sample, sizing.bads),
+        targets=targets,
         fit_weight=fit_weight,
         candidates=[node.name for node in nodes],
         forced={node.name for node in (nodes if earlier else proposal.forced) if node.name in store.nodes},
         families=[] if earlier else chosen_families(spec),
         seed=seed,
-        most_rows=min(sizing.rows(len(nodes)), sizing.held(len(nodes))),
-        most_held=sizing.held(len(nodes)),
-        most_features=sizing.kept,
+        most_rows=min(planner.rows(len(nodes)), planner.held(len(nodes))),
+        most_held=planner.held(len(nodes)),
+        most_features=planner.kept,
         steps=DEFAULT_STEPS if spec.features.select is None else spec.features.select,
         histories=proposal.histories,
         encoders=encoders,
@@ -139,6 +133,8 @@ def make_problem(
             if all(node.name in store.nodes and node not in constrained for node in inputs)
         ],
         monotone={node.name: way for node, way in constrained.items()},
+        unlabelled=_unlabelled(sample, context),
+        earlier=_seen_by(earlier, sample) if earlier else None,
     )
     return problem, proposal
 
@@ -155,15 +151,26 @@ def _is_built_on(node: Node, constrained: Collection[Node], spec: Spec) -> bool:
     )
 
 
-def _may_have_seen(earlier: Model, people: Population, parts: Split) -> bool:
-    """Whether the cases that give the headline could be among those that chose the earlier model's features."""
-    summary = earlier.summary
-    while "original" in summary:  # It was recalibrated.
-        summary = summary["original"]
-    if people.cutoff is None or summary.get("last_cutoff") is None:
-        return True
-    first = people.cutoff[parts.holdout if len(parts.holdout) else parts.development].min()
-    return bool(np.datetime64(int(first), "us") <= np.datetime64(summary["last_cutoff"]))
+def _unlabelled(sample: Sample, context: ExecutionContext) -> Store | None:
+    """The cases that were read but have no outcome, for pretraining."""
+    spec = sample.database.spec
+    if not spec.model.pretrain or not any(learner.can_pretrain for learner in named_learners(spec)):
+        return None
+    lacks_outcome, is_unwanted = np.zeros((2, len(sample.labels.bad)), bool)
+    for reason, mask in sample.labels.left_out.items():
+        (lacks_outcome if reason in _NO_OUTCOME else is_unwanted)[mask] = True
+    if not len(rows := np.flatnonzero(lacks_outcome & ~is_unwanted)):
+        return None
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_UNLABELLED])
+    engine, _ = load_cases(spec, context)
+    return Store(engine.over(engine.database.with_cases(rows)))
+
+
+def _seen_by(earlier: Model, sample: Sample) -> tuple[np.ndarray, np.ndarray] | None:
+    if (seen := earlier.manifest.seen) is None:
+        return None
+    matrix = sample.engine.compute([node for node in earlier.plan.features if node.name in seen.features])
+    return seen.look_up(sample.database, np.arange(len(sample.targets)), matrix)
 
 
 def _same_features(earlier: Model, sample: Sample) -> list[Node]:
