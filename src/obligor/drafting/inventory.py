@@ -21,6 +21,7 @@ from obligor.sources.sql import is_sqlite, sqlite_tables
 from obligor.sources.workbooks import WORKBOOKS, sheets_of
 from obligor.spec import CASES, Block
 from obligor.spec.reading import Reading
+from obligor.tables.inference import infer_column
 from obligor.tables.keys import parse_key
 from obligor.tables.parsing import ColumnParser
 from obligor.tables.schema import Column
@@ -216,7 +217,7 @@ def _look_at(name: str, reading: Reading) -> Found:
 def _type(table: Found, column: pl.Series) -> None:
     name, parser = column.name, ColumnParser(table.name, Block(), table.raw)
     try:
-        declared = parser.infer(column, is_key=False, is_date=False)
+        declared = infer_column(parser, column)
     except DataError as error:
         table.unreadable[name] = str(error)
         return

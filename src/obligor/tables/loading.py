@@ -12,66 +12,66 @@ from obligor.sources.frames import Raw, integers_if_exact, respell
 from obligor.sources.pieces import columns_of
 from obligor.spec import CASES, Spec
 from obligor.spec.reading import Reading
-from obligor.tables.database import Database, Typed, finish, put_column, source_columns, with_tables
-from obligor.tables.expressions import inputs
-from obligor.tables.inference import freeze_column, settle_zone
-from obligor.tables.parsing import ColumnParser, matches
+from obligor.tables.database import Database, add_columns, apply_schema, source_columns
+from obligor.tables.inference import infer_database
+from obligor.tables.parsing import ColumnParser
 from obligor.tables.reshape import BlockReader
-from obligor.tables.roles import roles, unknown_columns
-from obligor.tables.schema import Column, Schema, TableSchema
+from obligor.tables.roles import Roles, read_by_sql, roles, unknown_columns
+from obligor.tables.schema import Schema
 from obligor.tables.table import Table
 
 ROW_NUMBER = "row"
 
 
 def learn_tables(spec: Spec, names: Collection[str], sources: Mapping[str, Any]) -> Database:
-    """Read these tables whole and decide their types. `sources` replace the spec's, by table."""
-    reader = BlockReader(sources)
-    return learn_from(
-        spec, names, lambda name: reader.read(name, spec.blocks[name], wanted=None, as_text=spelled_out(spec, name))
-    )
-
-
-def spelled_out(spec: Spec, name: str) -> list[str]:
-    """The columns whose spelling matters, before any type is known."""
-    block, role = spec.blocks[name], roles(spec, name)
-    return [*role.keys, *role.dates, *block.dates, *block.categories]
+    """Read these tables whole and infer their schema. `sources` replace the spec's, by table name."""
+    read = BlockReader(sources).read
+    return _learn(spec, names, lambda name, role: read(name, spec.blocks[name], wanted=None, as_text=role.as_text))
 
 
 def learn_from(spec: Spec, names: Collection[str], read: Callable[[str], Raw]) -> Database:
+    """Infer the schema of these tables from the rows that `read` gives for each, which may be a sample."""
+    return _learn(spec, names, lambda name, _: read(name))
+
+
+def spelled_out(spec: Spec, name: str) -> list[str]:
+    """The columns that must be read as text at fit."""
+    return roles(spec, name).as_text
+
+
+def _learn(spec: Spec, names: Collection[str], read: Callable[[str, Roles], Raw]) -> Database:
+    table_roles = {name: roles(spec, name) for name in names}
     raws, problems = {}, []
-    for name in names:
-        role = roles(spec, name)
+    for name, role in table_roles.items():
         try:
-            raw = read(name)
+            raw = read(name, role)
         except DataError as error:
             problems.append(str(error))
             continue
-        spelled = [column for columns in role.mentioned.values() for column in columns] + read_by_sql(spec, name)
-        raws[name] = Raw(respell(raw.frame, [*spelled, *role.labelling]), raw.separator)
-        problems += unknown_columns(spec, name, raws[name].frame.columns)
+        mentioned = [column for columns in role.mentioned.values() for column in columns]
+        raws[name] = Raw(respell(raw.frame, [*mentioned, *read_by_sql(spec, name), *role.labelling]), raw.separator)
+        problems += unknown_columns(spec, name, role, raws[name].frame.columns)
     if problems := list(dict.fromkeys(problems)):
         raise DataError(problems[0]) if len(problems) == 1 and len(raws) < len(names) else SpecError(*problems)
-    tables = {name: _infer(spec, name, raw) for name, raw in raws.items()}
-    schema = Schema(tables={name: table.schema for name, table in tables.items()}, zone=settle_zone(spec, tables))
-    database = Database(spec, schema, tables, _ids(spec, raws.get(CASES)))
-    finish(database, list(tables.values()), is_learning=True)
-    return database
+    return infer_database(spec, raws, table_roles, _ids(spec, raws[CASES]) if CASES in raws else pl.DataFrame())
 
 
 def read_tables(
     spec: Spec, schema: Schema, needed: Mapping[str, Collection[str]], sources: Mapping[str, Any]
 ) -> Database:
     """Read only the `needed` columns of each table, in their frozen types."""
-    reader, typed, raws = BlockReader(sources, schema), {}, {}
+    reader, tables, ids = BlockReader(sources, schema), [], pl.DataFrame()
     for name, columns in needed.items():
-        block, wanted = spec.blocks[name], source_columns(spec, schema, name, columns)[0]
+        block, (wanted, derive) = spec.blocks[name], source_columns(spec, schema, name, columns)
         raw = reader.read(name, block, wanted=wanted, as_text=not_numbers(schema, name, wanted))
-        raw = raws[name] = Raw(respell(raw.frame, wanted), raw.separator)
+        raw = Raw(respell(raw.frame, wanted), raw.separator)
         if absent := sorted(set(wanted).difference(raw.frame.columns)):
             raise lacking(name, absent, block.at(sources.get(name, block.source)))
-        typed[name] = Typed(in_frozen_types(spec, schema, name, raw, wanted), raw.frame.height)
-    return with_tables(Database(spec, schema, {}, _ids(spec, raws.get(CASES))), typed, needed)
+        tables.append(table := Table(name, schema.tables[name], {}, raw.frame.height, derive))
+        add_columns(spec, table, in_frozen_types(spec, schema, name, raw, wanted))
+        if name == CASES:
+            ids = _ids(spec, raw)
+    return apply_schema(Database(spec, schema, {}, ids), tables)
 
 
 def not_numbers(schema: Schema, name: str, columns: Iterable[str]) -> list[str]:
@@ -93,48 +93,7 @@ def lacking(name: str, columns: list[str], reading: Reading) -> DataError:
     )
 
 
-def read_by_sql(spec: Spec, name: str, *, only_labels: bool = False) -> list[str]:
-    """The columns that the spec's expressions read from this table."""
-    cases = spec.cases
-    sql: list[str | None] = [] if only_labels else [*spec.blocks[name].derive.values()]
-    if name == CASES:
-        sql += cases.exclude.values()
-    elif not only_labels:
-        sql += [declared.where for declared in spec.tables[name].features]
-    if cases.label and cases.label.table == name:
-        sql += [cases.label.bad, cases.label.indeterminate]
-    if cases.events and cases.events.table == name:
-        sql += [cases.events.where, cases.events.positive, cases.events.candidates]
-    return [column for text in sql if text for column in inputs(text)]
-
-
-def _infer(spec: Spec, name: str, raw: Raw) -> Table:
-    block, role = spec.blocks[name], roles(spec, name)
-    parser, table = (
-        ColumnParser(name, block, raw),
-        Table(name, TableSchema(columns={}), {}, raw.frame.height, block.derive),
-    )
-    used = {*role.structure, *role.keys, *role.labelling, *read_by_sql(spec, name)}
-    reported = [*spec.cases.segments, *spec.cases.protected]
-    kept = [c for c in raw.frame if c.name in used or not matches(c.name, block.ignore) or matches(c.name, reported)]
-
-    def read(column: pl.Series) -> tuple[Column, pl.Series]:
-        if name == (spec.cases.target_table or CASES) and column.name == spec.cases.target:
-            declared = Column(kind="category")
-        else:
-            declared = parser.infer(column, is_key=column.name in role.keys, is_date=column.name in role.dates)
-        typed = parser.read(column, declared)
-        return freeze_column(declared, column, typed, parser.sentinels(column.name)), typed
-
-    for declared, typed in thread_map(read, kept, rows=raw.frame.height):
-        table.schema.columns[typed.name] = declared
-        put_column(table, parser, typed)
-    return table
-
-
-def _ids(spec: Spec, raw: Raw | None) -> pl.DataFrame:
-    if raw is None:
-        return pl.DataFrame()
+def _ids(spec: Spec, raw: Raw) -> pl.DataFrame:
     columns = [raw.frame.get_column(name) for name in spec.cases.id if name in raw.frame.columns]
     if raw.separator:
         columns = list(map(_plain_id, columns))

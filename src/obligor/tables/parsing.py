@@ -1,4 +1,4 @@
-"""Decide each column's type at fit, and hold every later file to it."""
+"""Parse raw columns into the types that a schema gives them."""
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
@@ -9,23 +9,13 @@ import polars as pl
 from obligor.errors import DataError, SpecError
 from obligor.sources.frames import Raw, fold
 from obligor.spec import DAY, Block
-from obligor.tables.dates import dates_among, parse_dates, share_dated, wall_clock
+from obligor.tables import numbers
+from obligor.tables.dates import parse_dates, wall_clock
 from obligor.tables.keys import parse_key
-from obligor.tables.numbers import (
-    decimal_mark,
-    first_number,
-    holds_one_unit,
-    parse_numbers,
-    refuse_lost_percent_signs,
-    refuse_other_units,
-    share_numeric,
-    widened,
-)
 from obligor.tables.schema import Column
-from obligor.tables.text import FALSE, FEW, TRUE, any_holds, as_text, label, labels, refuse_unread, without_blanks
+from obligor.tables.text import FEW, any_holds, as_text, label, labels, refuse_unread, without_blanks
 
-_SAMPLE = 2000
-_NEARLY_ALL = 0.9  # A column this numeric holds numbers, and its odd cells are mistakes to report.
+_NO_ROWS = Raw(pl.DataFrame())
 
 
 @lru_cache(20_000)
@@ -48,7 +38,7 @@ def setting_for[Setting](name: str, settings: Mapping[str, Setting]) -> Setting 
 class ColumnParser:
     """Types the columns of one raw table under its block of the spec."""
 
-    def __init__(self, table: str, block: Block, raw: Raw) -> None:
+    def __init__(self, table: str, block: Block, raw: Raw = _NO_ROWS) -> None:
         self.table, self.block, self.raw = table, block, raw
         self._missing = {pattern: list(map(label, values)) for pattern, values in block.missing.items()}
 
@@ -60,7 +50,7 @@ class ColumnParser:
 
     @cached_property
     def _tables_decimal(self) -> str | None:
-        return self.block.decimal or (decimal_mark(self.raw.frame) if self.raw.separator else None)
+        return self.block.decimal or (numbers.decimal_mark(self.raw.frame) if self.raw.separator else None)
 
     def _decimal(self, text: pl.Series, declared: Column) -> str | None:
         """What the spec or the file says, else what the column's marks meant at fit, else what the separator hints."""
@@ -70,53 +60,11 @@ class ColumnParser:
             return declared.decimal
         return "." if self.raw.separator == "," else None
 
-    def infer(self, column: pl.Series, *, is_key: bool, is_date: bool) -> Column:
-        name, block = column.name, self.block
-        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
-            raise DataError(f"{self.where(name)} holds {column.dtype}; flatten it or list it under `ignore`")
-        if is_date or matches(name, block.dates) or column.dtype in (pl.Date, pl.Datetime):
-            return self._date(name)
-        if matches(name, block.numbers):
-            return Column(kind="number", inside_text=True, decimal=block.decimal or ".")
-        if setting_for(name, block.ordered):
-            return Column(kind="number")
-        if matches(name, block.categories) and not is_key:
-            return Column(kind="category")
-        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-            return Column(kind="key" if is_key else "number")
-        if is_key and as_text(column.head(_SAMPLE)).str.contains(r"^\d+$").any():  # Then not all of them are dates.
-            return Column(kind="key")
-        # Sorted distinct values, so that the verdict does not depend on the order of the rows.
-        distinct = as_text(column.unique()).drop_nulls().sort()
-        sample = without_blanks(
-            distinct.gather_every(max(1, len(distinct) // _SAMPLE)), self.missing(name)
-        ).drop_nulls()
-        if sample.is_empty():
-            return Column(kind="key" if is_key else "number")
-        if share_dated(sample) >= (1 if is_key else _NEARLY_ALL):
-            return self._date(name)
-        if is_key:
-            return Column(kind="key")
-        if sample.str.contains(r"^0\d+$|^\d{17,}$").any():  # Codes and ids, not amounts.
-            return Column(kind="category")
-        if sample.str.to_lowercase().is_in([TRUE[0], FALSE[0]]).all() or self._is_numeric(sample):
-            return Column(kind="number")
-        return Column(kind="number", inside_text=True) if holds_one_unit(sample) else Column(kind="category")
-
-    def _date(self, name: str) -> Column:
-        return Column(kind="date", unknown_dates=dates_among(self.missing(name), setting_for(name, self.block.dates)))
-
-    @staticmethod
-    def _is_numeric(sample: pl.Series) -> bool:
-        share = share_numeric(sample)
-        odd = round((1 - share) * len(sample))
-        return share == 1 or (share >= _NEARLY_ALL and odd <= 5 and len(sample) > 20)
-
     def read(self, column: pl.Series, declared: Column) -> pl.Series:
         """The column in its frozen type. Numbers still hold their sentinels, and dates their own zone."""
         typed, name = self._typed(column, declared), column.name
-        if declared.largest_share:
-            refuse_lost_percent_signs(column, typed, self.where(name), declared.largest_share, self.sentinels(name))
+        if largest := declared.largest_share:
+            numbers.refuse_lost_percent_signs(column, typed, self.where(name), largest, self.sentinels(name))
         if declared.unknown_dates:
             return typed.set(wall_clock(typed).is_in(declared.unknown_dates).fill_null(False), None)
         return typed
@@ -147,16 +95,16 @@ class ColumnParser:
         if column.dtype == pl.Time:
             return column.to_physical() / 3.6e12  # Hours since midnight.
         if column.dtype == pl.Float32 and declared.widens:
-            return widened(column)
+            return numbers.widened(column)
         if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
             return column.cast(pl.Float64)
         if declared.inside_text:
             if declared.unit:
-                refuse_other_units(without_blanks(column, self.missing(name)), self.where(name), declared.unit)
-            return first_number(column, self.missing(name), declared.decimal)
+                numbers.refuse_other_units(without_blanks(column, self.missing(name)), self.where(name), declared.unit)
+            return numbers.first_number(column, self.missing(name), declared.decimal)
         words = [value for value in self.missing(name) if not _is_number(value)]
         decimal = self._decimal(text := as_text(column), declared)
-        return parse_numbers(
+        return numbers.parse_numbers(
             text,
             self.where(name),
             missing=words,
@@ -168,21 +116,21 @@ class ColumnParser:
     def sentinels(self, name: str) -> list[float]:
         return [float(value) for value in self.missing(name) if _is_number(value)]
 
-    def clean(self, numbers: pl.Series) -> pl.Series:
+    def clean(self, column: pl.Series) -> pl.Series:
         """Apply the block's sentinels, range, rounding and fill to a column of numbers."""
-        name, block = numbers.name, self.block
+        name, block = column.name, self.block
         for value in self.sentinels(name):
-            if value in numbers.to_list() if len(numbers) < FEW else (numbers == value).any():
-                numbers = numbers.set((numbers == value).fill_null(False), None)
+            if value in column.to_list() if len(column) < FEW else (column == value).any():
+                column = column.set((column == value).fill_null(False), None)
         if valid := setting_for(name, block.ranges):
-            numbers = numbers.set(~numbers.is_between(*valid).fill_null(True), None)
+            column = column.set(~column.is_between(*valid).fill_null(True), None)
         if step := setting_for(name, block.round):
-            numbers = (numbers / step + 1e-9).floor() * step
+            column = (column / step + 1e-9).floor() * step
         if (fill := setting_for(name, block.fill)) is not None:
             if not _is_number(str(fill)):
                 raise DataError(f"{self.where(name)} holds numbers, so its `fill` must be one too, not {fill!r}")
-            numbers = numbers.fill_nan(None).fill_null(float(fill))
-        return numbers
+            column = column.fill_nan(None).fill_null(float(fill))
+        return column
 
 
 def _is_number(text: str) -> bool:

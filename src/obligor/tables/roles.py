@@ -11,6 +11,7 @@ from obligor.tables.expressions import CUTOFF, inputs
 from obligor.tables.parsing import matches
 
 MADE_TIME = "(time)"  # The column that holds a time put together from others.
+_COLUMN_SETTINGS = "dates missing ignore trust scheduled categories numbers ordered ranges fill round"
 
 
 def time_column(block: Cases | TableBlock) -> str | None:
@@ -28,14 +29,16 @@ class Roles:
     mentioned: dict[str, list[str]]
     """Column names and patterns, by the key of the spec that gives them."""
 
+    @property
+    def as_text(self) -> list[str]:
+        """The columns to read as text at fit, because reading them as numbers could change their spelling."""
+        return [*self.keys, *self.dates, *self.mentioned["dates"], *self.mentioned["categories"]]
+
 
 def roles(spec: Spec, name: str) -> Roles:
     block = spec.blocks[name]
     links = [column for child in spec.children(name) for column in spec.tables[child].key]
-    mentioned = {
-        key: list(getattr(block, key))
-        for key in ("dates", "missing", "ignore", "trust", "scheduled", "categories", "numbers", "ordered", "ranges")
-    } | {"fill": list(block.fill), "round": list(block.round), "a linked table's key": links}
+    mentioned = {key: list(getattr(block, key)) for key in _COLUMN_SETTINGS.split()} | {"a linked table's key": links}
     lent = [t.time.column for t in spec.tables.values() if isinstance(t.time, LookedUp) and t.time.table == name]
     if name == CASES:
         cases = spec.cases
@@ -71,7 +74,22 @@ def _given(*names: str | None) -> list[str]:
     return [name for name in names if name]
 
 
-def unknown_columns(spec: Spec, name: str, present: Collection[str]) -> Iterator[str]:
+def read_by_sql(spec: Spec, name: str, *, only_labels: bool = False) -> list[str]:
+    """The columns that the spec's expressions read from this table."""
+    cases = spec.cases
+    sql: list[str | None] = [] if only_labels else [*spec.blocks[name].derive.values()]
+    if name == CASES:
+        sql += cases.exclude.values()
+    elif not only_labels:
+        sql += [declared.where for declared in spec.tables[name].features]
+    if cases.label and cases.label.table == name:
+        sql += [cases.label.bad, cases.label.indeterminate]
+    if cases.events and cases.events.table == name:
+        sql += [cases.events.where, cases.events.positive, cases.events.candidates]
+    return [column for text in sql if text for column in inputs(text)]
+
+
+def unknown_columns(spec: Spec, name: str, role: Roles, present: Collection[str]) -> Iterator[str]:
     """A message for each column that the block names but its source lacks."""
     block, known = spec.blocks[name], list(present)
     for new, sql in block.derive.items():
@@ -81,7 +99,6 @@ def unknown_columns(spec: Spec, name: str, present: Collection[str]) -> Iterator
         if new in known:
             yield f"{place(name)} derive.{new}: the table already has this column; choose another name"
         known.append(new)
-    role = roles(spec, name)
     exact = {*role.structure, *role.keys, *_given(spec.cases.target, spec.cases.weight)}
     for key, patterns in role.mentioned.items():
         for pattern in patterns:
