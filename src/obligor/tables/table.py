@@ -8,7 +8,7 @@ import polars as pl
 
 from obligor.tables.expressions import literals
 from obligor.tables.schema import TableSchema
-from obligor.tables.text import FEW, as_text
+from obligor.tables.text import FEW, as_text, map_text, zero_padded
 
 _NAN = pl.Series([np.nan])
 NO_TIME = np.iinfo(np.int64).max  # An unknown time is never before any cutoff.
@@ -94,9 +94,8 @@ class Table:
         """A column as positions in the sorted list of its labels, and that list."""
         if name not in self._coded:
             text, declared = as_text(self.columns[name]), self.schema.columns[name]
-            if declared.kind == "key" and declared.code_digits:
-                padded = text.str.strip_chars_start("0").str.zfill(declared.code_digits)
-                text = padded.zip_with(text.str.contains(r"^[0-9]+$").fill_null(False), text)
+            if declared.kind == "key" and (digits := declared.code_digits):
+                text = map_text(text, lambda key: zero_padded(key, digits) if key.isascii() else key)
             distinct = set(text.to_list() if len(text) < FEW else text.unique().to_list())
             if declared.is_per_case:
                 distinct.update(literals(self.derive[name]))

@@ -1,7 +1,7 @@
 """Text cells: what counts as blank, and the one spelling of a label."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from unicodedata import normalize
 
@@ -54,18 +54,28 @@ def labels(
     code_digits: int | None = None,
     aliases: Mapping[str, str] | None = None,
 ) -> pl.Series:
-    """With `code_digits`, labels that are all digits get as many leading zeros as make that many, and no more."""
+    """Text as normalised category labels: null where `missing`, else zero-padded and mapped through `aliases`."""
+    unknown, renamed = set(missing), aliases or {}
 
-    def padded(value: str | None) -> str | None:
-        return value.lstrip("0").zfill(code_digits) if code_digits and value and value.isdecimal() else value
+    def spell(value: str) -> str | None:
+        if (clean := _label(value)) is None or clean in unknown:
+            return None
+        code = zero_padded(clean, code_digits)
+        return None if code in unknown else renamed.get(code, code)
 
-    distinct, unknown = text if len(text) < FEW else text.unique(), set(missing)
-    cleaned = (None if value is None else _label(value) for value in distinct.to_list())
-    known = [None if value in unknown or padded(value) in unknown else padded(value) for value in cleaned]
-    if aliases:
-        known = [value and aliases.get(value, value) for value in known]
-    spelled = pl.Series(text.name, known, pl.String)
-    return spelled if distinct is text else text if spelled.equals(distinct) else text.replace_strict(distinct, spelled)
+    return map_text(text, spell)
+
+
+def zero_padded(code: str, digits: int | None) -> str:
+    """A numeric code with just enough leading zeros to make `digits` digits. Other text is unchanged."""
+    return code.lstrip("0").zfill(digits) if digits and code.isdecimal() else code
+
+
+def map_text(text: pl.Series, function: Callable[[str], str | None]) -> pl.Series:
+    """Apply a function to each non-null value. In a long column it is called once per distinct value."""
+    distinct = text if len(text) < FEW else text.unique()
+    mapped = pl.Series(text.name, [None if each is None else function(each) for each in distinct.to_list()], pl.String)
+    return mapped if distinct is text else text if mapped.equals(distinct) else text.replace_strict(distinct, mapped)
 
 
 def without_blanks(column: pl.Series, missing: Iterable[str] = ()) -> pl.Series:
