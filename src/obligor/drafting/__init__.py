@@ -92,9 +92,47 @@ def _free(path: Path) -> Path:
 def init(
     folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, target: str | None = None
 ) -> Path:
-    """Write a commented spec for a folder of tables, and return its path.
+    """Draft a commented spec from a folder of tables.
 
-    A choice that the data cannot settle is left as a marked line, which `fit` refuses.
+    The draft names the table of cases, its target, cutoff and id, the keys that link the other tables, and the
+    columns that date their rows. These are guesses from the columns' names and values, so read it before fitting.
+    A choice that the data cannot settle is written as a question, and `fit` refuses the spec until it is answered.
+
+    Parameters
+    ----------
+    folder : str or path-like
+        The folder that holds the tables, or a single file. Subfolders, the sheets of a workbook and the tables of
+        an SQLite file are searched too. The draft's opening comment lists the tables that were left out, and why.
+    out : str or path-like, optional
+        Where to write the spec. A different spec that is already there is kept as a numbered copy. By default the
+        spec goes beside the tables, or in the working directory if their folder is read-only, under the first free
+        name of ``spec.toml``, ``spec-2.toml`` and so on.
+    target : str, optional
+        The outcome column. The table that has it becomes the cases. By default it is guessed.
+
+    Returns
+    -------
+    pathlib.Path
+        The spec that was written, to be passed to `fit`.
+
+    Raises
+    ------
+    DataError
+        If `folder` does not exist, no table has the `target` column, or `out` would overwrite data.
+
+    Examples
+    --------
+    >>> import tomllib
+    >>> from pathlib import Path
+    >>> import obligor
+    >>> from obligor.demo.lender import simulate
+    >>> _ = simulate(1000).write(Path("data"), ending="csv")
+    >>> path = obligor.init("data", "draft.toml", target="defaulted")
+    >>> spec = tomllib.loads(path.read_text(encoding="utf-8"))
+    >>> spec["cases"]["source"]
+    'data/applications.csv'
+    >>> spec["tables"]["payments"]["parent"]
+    'contracts'
     """
     path = spec_path(Path(folder), None if out is None else Path(out))
     write_draft(draft_spec(folder, {"target": target}), path)
