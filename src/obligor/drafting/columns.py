@@ -14,14 +14,7 @@ _SENTINEL_SAMPLE = 200_000
 
 def _later_share(section: Section, column: str) -> float:
     """The share of a column's dates that are on or after the cutoff."""
-    assert section.cutoffs is not None
-    return float((section.table.dates[column] >= section.cutoffs).mean() or 0)  # type: ignore[arg-type]
-
-
-def _is_mostly_later(section: Section, column: str) -> bool:
-    """Of all the rows that a case reaches, with or without that date."""
-    assert section.cutoffs is not None
-    return (section.table.dates[column] >= section.cutoffs).sum() > section.cutoffs.count() / 2
+    return float(section.after_cutoff(column).mean() or 0)  # type: ignore[arg-type]
 
 
 def _is_birth(section: Section, column: str) -> bool:
@@ -32,32 +25,46 @@ def _is_birth(section: Section, column: str) -> bool:
 
 
 def date_rows(section: Section) -> None:
-    """Say when a linked table's rows happened, or ask."""
+    """Decide how a linked table's rows are dated, or ask the user."""
     table = section.table
     is_lookup = table.is_unique(*section.key.values())
     dates = [name for name in table.dates if not names.names_schedule(name) and not _is_birth(section, name)]
     if section.cutoffs is not None and dates:
-        # A row that was there before every cutoff can simply be joined. Its later dates are masked.
-        born = [name for name in dates if not names.names_other_time(name) and not table.dates[name].has_nulls()]
-        if not is_lookup or (born and all(_later_share(section, name) for name in born)):
+        if is_lookup and not _may_be_created_later(section, dates):
+            _ask_about_later_changes(section, dates, section.cutoffs.count())
+        else:
             _choose_time(section, dates)
-        elif later := [name for name in dates if _is_mostly_later(section, name)]:
-            text = (
-                f"By {later[0]}, most of these rows were written or changed after the cutoff, so they may tell the "
-                f"outcome. To hide such rows, write {spelled(later[0])}. If the rows were there at the cutoff with "
-                "the same values, delete this line."
-            )
-            answers = {f"hide rows by {name}": name for name in later} | {"they were the same at the cutoff": None}
-            section.confirm("time", text, answers)
-    elif is_lookup or _find_offset(section) or _find_year_and_month(section):
-        return
-    elif dates:
+    elif not (is_lookup or _find_offset(section) or _find_year_and_month(section)):
+        _ask_whether_known(section, dates)
+
+
+def _may_be_created_later(section: Section, dates: list[str]) -> bool:
+    """Whether each date that could be a row's creation is sometimes after the cutoff. If not, a plain join is safe."""
+    created = [name for name in dates if not names.names_other_time(name) and not section.table.dates[name].has_nulls()]
+    return bool(created) and all(_later_share(section, name) for name in created)
+
+
+def _ask_about_later_changes(section: Section, dates: list[str], linked_rows: int) -> None:
+    """Ask about a lookup if most of its linked rows have a date after the cutoff."""
+    if later := [name for name in dates if section.after_cutoff(name).sum() > linked_rows / 2]:
+        text = (
+            f"By {later[0]}, most of these rows were written or changed after the cutoff, so they may tell the "
+            f"outcome. To hide such rows, write {spelled(later[0])}. If the rows were there at the cutoff with "
+            "the same values, delete this line."
+        )
+        answers = {f"hide rows by {name}": name for name in later} | {"they were the same at the cutoff": None}
+        section.confirm("time", text, answers)
+
+
+def _ask_whether_known(section: Section, dates: list[str]) -> None:
+    """Ask about a history whose rows cannot be compared with a cutoff, as every case would see all of them."""
+    if dates:
         text = (
             "The cases have no cutoff, so no row can be hidden from them. Were all these rows known before the "
             f"decision? If so, name the column that orders them ({', '.join(dates)}); if not, give the cases a time."
         )
         section.confirm("order", text, {f"yes, in order of {name}": name for name in dates})
-    elif section.cutoffs is not None and (due := [name for name in table.dates if names.names_schedule(name)]):
+    elif section.cutoffs is not None and (due := [name for name in section.table.dates if names.names_schedule(name)]):
         text = (
             f"These rows have only a date that is set ahead. If the values of a row were known by then, write "
             f"{spelled(due[0])}; if they came later, also add a lag, such as lag = {spelled('3mo')}. If all were known "
@@ -96,9 +103,9 @@ def _choose_time(section: Section, dates: list[str]) -> None:
     possible = [name for name in complete if name not in arrivals and not names.names_other_time(name)]
     likely = [name for name in possible if names.names_event(name)] or possible
     if len(likely) == 1:  # A row that was reported or changed after the cutoff holds values from then.
-        is_seen = table.dates[likely[0]] < section.cutoffs
+        is_seen = ~section.after_cutoff(likely[0])
         rivals = [name for name in dates if name in possible or names.names_revision(name)]
-        late = {name: (is_seen & (table.dates[name] >= section.cutoffs)).sum() for name in rivals}
+        late = {name: (is_seen & section.after_cutoff(name)).sum() for name in rivals}
         likely += [name for name, count in late.items() if count > is_seen.sum() / 50]
     if len(likely) == 1 or len(dates) == 1:
         section.put("time", time := (likely or dates)[0], "A case sees only the rows from before its cutoff.")
@@ -142,15 +149,12 @@ def later_outcomes(section: Section) -> list[str]:
     table, time = section.table, section.lines.get("time")
     if not section.parent or section.cutoffs is None or not isinstance(time, str) or time not in table.dates:
         return []
-    is_seen = table.dates[time] < section.cutoffs
+    is_seen = ~section.after_cutoff(time)
     ends = [name for name in table.dates if names.names_other_time(name) and not names.names_schedule(name)]
-    if not (ends := [name for name in ends if (is_seen & (table.dates[name] >= section.cutoffs)).any()]):
+    if not (ends := [name for name in ends if (is_seen & section.after_cutoff(name)).any()]):
         return []
-    found = [
-        each
-        for each in table.columns
-        if each not in table.dates and (names.names_outcome(each) or names.names_bad(each))
-    ]
+    others = [name for name in table.columns if name not in table.dates]
+    found = [name for name in others if names.names_outcome(name) or names.names_bad(name)]
     if found:
         section.advice.append(
             f"By {ends[0]}, rows changed after the cutoff, so {', '.join(found)} may tell the future."

@@ -63,6 +63,11 @@ class Section:
     def depth(self) -> int:
         return self.parent.depth + 1 if self.parent else 0
 
+    def after_cutoff(self, column: str) -> pl.Series:
+        """For each row, whether this date is on or after the cutoff. Null where either is unknown."""
+        assert self.cutoffs is not None
+        return self.table.dates[column] >= self.cutoffs
+
     def put(self, key: str, value: Any, comment: str = "") -> None:
         if value not in (None, [], {}):
             self.lines[key], self.comments[key] = value, comment
