@@ -21,10 +21,6 @@ _SURE = 3
 _MOST_BAD = 0.65
 
 
-def _header(table: Found) -> set[str]:
-    return set(map(fold, table.columns))
-
-
 def _outcomes(table: Found, column: str) -> dict[str, int]:
     """A column's values and their counts, if they are few enough for an outcome."""
     values = table.raw.frame.get_column(column)
@@ -44,7 +40,7 @@ def _targets(tables: list[Found]) -> list[tuple[float, Found, str]]:
     found = []
     for table in tables:
         # A file of cases to score has the same columns, less the outcome.
-        withheld = [_header(table) - _header(other) for other in tables if _header(other) < _header(table)]
+        withheld = [table.header - other.header for other in tables if other.header < table.header]
         is_history = _is_history(table, tables)
         for column in table.columns:
             if 2 <= len(values := _outcomes(table, column)) <= _MOST_OUTCOMES:
@@ -78,7 +74,7 @@ def find_cases(tables: list[Found], given: Mapping[str, Any], ask: Asker) -> Sec
     if (target := given.get("target")) is None:
         section, target = _guess_target(tables, ask)
     else:
-        holders = [table for table in tables if fold(target) in _header(table)]
+        holders = [table for table in tables if fold(target) in table.header]
         if not holders:
             every = [column for table in tables for column in table.columns]
             raise DataError(f"no table has the column {target!r}; {did_you_mean(target, every)}")
@@ -164,9 +160,8 @@ def _find_cutoff(section: Section) -> str | None:
     """A cutoff after the decision shows every history too much, so only a telling name goes unasked."""
     dates = {name: times for name, times in section.table.dates.items() if not names.names_birth(name)}
     options = [name for name in dates if not names.names_other_time(name)]
-    possible = [
-        name for name in options if not names.names_schedule(name) and dates[name].count() >= 0.9 * len(dates[name])
-    ]
+    filled = [name for name in options if dates[name].count() >= 0.9 * len(dates[name])]
+    possible = [name for name in filled if not names.names_schedule(name)]
     strong = [name for name in possible if names.names_cutoff(name)]
     snapshots = [name for name in possible if names.names_snapshot(name) and name not in strong]
     # One date for all the rows may be that of the export.
@@ -243,19 +238,18 @@ def _find_horizon(section: Section, cutoff: str) -> None:
 
 def scoring_files(cases: Section, tables: list[Found]) -> dict[Found, str]:
     """Tables that are the cases' own kind, or another table's counterpart for them, with the reason."""
-    own, found = _header(cases.table), {}
+    own, found = cases.table.header, {}
     outcome = {fold(str(cases.lines.get("target")))}
+    for_training = [table.header for table in tables if not names.names_scoring(table.name)]
     for table in tables:
         # A log can have only columns that the cases have too, such as id, customer_id, amount and created_at.
         least = 0.5 if names.names_scoring(table.name) else 0.75 if table.height <= cases.table.height else 1
-        is_part = _header(table) < own and len(_header(table)) >= max(3, least * len(own))
-        is_like = _header(table) - outcome == own - outcome or is_part
+        is_part = table.header < own and len(table.header) >= max(3, least * len(own))
+        is_like = table.header - outcome == own - outcome or is_part
         if are_siblings(table, cases.table):
             found[table] = f"it seems to hold more cases, but shards need equal columns; compare {cases.table.name}"
-        elif is_like and table is not cases.table and (len(_header(table)) > 1 or names.names_scoring(table.name)):
+        elif is_like and table is not cases.table and (len(table.header) > 1 or names.names_scoring(table.name)):
             found[table] = "it holds other cases; pass it to predict with --cases"
-        elif names.names_scoring(table.name) and any(
-            _header(other) == _header(table) and not names.names_scoring(other.name) for other in tables
-        ):
+        elif names.names_scoring(table.name) and table.header in for_training:
             found[table] = "it is the history of other cases; pass it to predict with --table"
     return found

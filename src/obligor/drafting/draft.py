@@ -85,10 +85,8 @@ class Section:
         self.put(key, None if self.is_declined else answer)
 
     def block(self) -> dict[str, Any]:
-        reading = self.table.reading
-        return (
-            {"source": reading.source} | reading.model_dump(include={"sheet", "table"}, exclude_none=True) | self.lines
-        )
+        location = self.table.reading.model_dump(include={"sheet", "table"}, exclude_none=True)
+        return {"source": self.table.reading.source} | location | self.lines
 
 
 @dataclass

@@ -48,7 +48,7 @@ class Found:
     dates: dict[str, pl.Series] = field(default_factory=dict)
     spellings: dict[str, list[str]] = field(default_factory=dict)
     """For dates that need one: the spellings that fit every value."""
-    unreadable: dict[str, str] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)
     subjects: set[str] = field(default_factory=set)
     """What the other tables' keys identify. A column of such a name may point at them."""
     _uniques: dict[tuple[str, ...], bool] = field(default_factory=dict)
@@ -58,6 +58,11 @@ class Found:
     def columns(self) -> list[str]:
         return self.raw.frame.columns
 
+    @cached_property
+    def header(self) -> set[str]:
+        """The column names, ignoring letter case and spacing."""
+        return set(map(fold, self.columns))
+
     @property
     def is_whole(self) -> bool:
         return self.raw.frame.height == self.height
@@ -66,11 +71,8 @@ class Found:
         """A column as a key, unless it cannot be one."""
         if name not in self._keys:
             self._keys[name], numbers = None, self.numbers.get(name)
-            if (
-                name not in self.dates
-                and name not in self.unreadable
-                and (numbers is None or not (numbers % 1 > 0).any())
-            ):
+            has_fractions = numbers is not None and (numbers % 1 > 0).any()
+            if name not in self.dates and name not in self.unreadable and not has_fractions:
                 with suppress(DataError):
                     self._keys[name] = parse_key(self.raw.frame.get_column(name), name)
         return self._keys[name]
@@ -88,10 +90,8 @@ class Found:
     @cached_property
     def distinct(self) -> dict[str, pl.Series]:
         """The values of its own keys, and of the columns that are named like another table's."""
-        keys = {
-            name: self.key(name) for name in self.columns if name in self.own_keys or subject(name) in self.subjects
-        }
-        found = {name: key.drop_nulls().unique() for name, key in keys.items() if key is not None}
+        names = [name for name in self.columns if name in self.own_keys or subject(name) in self.subjects]
+        found = {name: key.drop_nulls().unique() for name in names if (key := self.key(name)) is not None}
         return {name: values for name, values in found.items() if len(values) > 1}
 
     def is_unique(self, *names: str) -> bool:
@@ -172,8 +172,7 @@ def _title(name: str) -> str:
 
 def are_siblings(one: Found, other: Found) -> bool:
     """Whether two tables are shards that could not be read as one, as when a column was added in a later year."""
-    headers = [set(map(fold, table.columns)) for table in (one, other)]
-    is_alike = len(headers[0] & headers[1]) >= 0.75 * len(headers[0] | headers[1])
+    is_alike = len(one.header & other.header) >= 0.75 * len(one.header | other.header)
     return one is not other and is_alike and _shape(one.name) == _shape(other.name)
 
 
@@ -218,8 +217,8 @@ def _type(table: Found, column: pl.Series) -> None:
     name, parser = column.name, ColumnParser(table.name, Block(), table.raw)
     try:
         declared = infer_column(parser, column)
-    except DataError as error:
-        table.unreadable[name] = str(error)
+    except DataError:
+        table.unreadable.append(name)
         return
     spellings = [] if declared.kind == "date" else _digit_spellings(column)
     if declared.kind == "date":
@@ -255,9 +254,8 @@ def _digit_spellings(column: pl.Series) -> list[str]:
     width = 8 if (digits.str.len_bytes() > 6).any() else 6
 
     def fits(spelling: str) -> bool:
-        days = (digits.str.zfill(width) + "-01" * ("%d" not in spelling)).str.to_date(
-            spelling + "-%d" * ("%d" not in spelling), strict=False
-        )
+        day, day_spelling = ("", "") if "%d" in spelling else ("-01", "-%d")  # Polars needs a day.
+        days = (digits.str.zfill(width) + day).str.to_date(spelling + day_spelling, strict=False)
         return not days.has_nulls() and days.dt.year().is_between(1900, 2100).all()
 
     return [each for each in _DIGIT_SPELLINGS[width] if (is_named or each.startswith("%Y")) and fits(each)]

@@ -20,7 +20,7 @@ import polars as pl
 from charset_normalizer import from_bytes
 
 from obligor.errors import DataError
-from obligor.sources.frames import exactly
+from obligor.sources.frames import Raw, exactly
 from obligor.sources.headers_footers import column_names, header_row, without_empty_rows, without_footer
 from obligor.spec.reading import Reading
 
@@ -57,17 +57,14 @@ OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".
 
 def read_delimited(
     path: Path, reading: Reading, wanted: Callable[[str], bool], as_text: Callable[[str], bool], size: int | None = None
-) -> Iterator[tuple[pl.DataFrame, str]]:
-    """Yield the table and its separator: whole, or about `size` bytes at a time.
-
-    Columns of plain numbers come as floats, and all others as text.
-    """
+) -> Iterator[Raw]:
+    """Yield the table whole, or about `size` bytes at a time. Columns of plain numbers are floats, others text."""
     try:
         encoding, head = _beginning(path, reading.encoding)
         layout = _layout(head, reading.separator)
         names, skip = column_names(layout.header), layout.skip_lines
         if not layout.sample:
-            yield pl.DataFrame(schema={name: pl.String for name in names if wanted(name)}), layout.separator
+            yield Raw(pl.DataFrame(schema={name: pl.String for name in names if wanted(name)}), layout.separator)
             return
         is_native = encoding == "utf_8" and "\n" in head and path.suffix.lower() not in OPENERS
         for content, is_last in [(path, True)] if is_native and not size else _blocks(path, encoding, size):
@@ -77,7 +74,7 @@ def read_delimited(
                 frame = _parse(content, layout, skip, lambda _: True)
             frame, skip = without_empty_rows(frame.select(exactly(names))), 0
             frame = without_footer(frame) if is_last else frame
-            yield frame.select(exactly(list(filter(wanted, names)))), layout.separator
+            yield Raw(frame.select(exactly(list(filter(wanted, names)))), layout.separator)
     except (UnicodeError, pl.exceptions.PolarsError) as error:
         raise DataError(f"cannot read {path}: {_cause(path, error)}") from None
     except _UNREADABLE as error:

@@ -5,7 +5,6 @@ import glob
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -87,11 +86,9 @@ class Piece:
         file = self.file
         if file and file.suffix.lower() in OPENERS and Path(file.stem).suffix.lower() in _NOT_DELIMITED:
             raise DataError(f"cannot read {file}: only delimited text is read packed; unpack it to {file.stem}")
-        raws: Iterator[Raw]
         try:
             if file and file.suffix.lower() not in _NOT_DELIMITED and not is_sqlite(file):
-                parts = read_delimited(file, self.reading, is_wanted, lambda name: fold(name) in spelled, size)
-                raws = starmap(Raw, parts)
+                raws = read_delimited(file, self.reading, is_wanted, lambda name: fold(name) in spelled, size)
             else:
                 raws = map(Raw, self._frames(is_wanted, size))
             for raw in raws:
@@ -126,12 +123,9 @@ class Piece:
         """The columns that the names of the file's folders give, as in `year=2024/`."""
         if not self.file or not Path(self.reading.source).is_dir():
             return {}
-        pairs = (
-            folder.split("=", 1) for folder in self.file.relative_to(self.reading.source).parts[:-1] if "=" in folder
-        )
-        return {
-            name: pl.lit(None if value.startswith("__HIVE") else unquote(value), pl.String) for name, value in pairs
-        }
+        folders = self.file.relative_to(self.reading.source).parts[:-1]
+        values = dict(folder.split("=", 1) for folder in folders if "=" in folder)
+        return {name: pl.lit(None if v.startswith("__HIVE") else unquote(v), pl.String) for name, v in values.items()}
 
 
 def _slices(frame: pl.DataFrame, size: int | None) -> Iterable[pl.DataFrame]:

@@ -67,16 +67,13 @@ def _body(path: Path, book: Any, sheet: str, skip: int, header: list[str]) -> pl
     from fastexcel import UnsupportedColumnTypeCombinationError
 
     try:
-        body: pl.DataFrame = book.load_sheet(
-            sheet, header_row=None, skip_rows=skip, schema_sample_rows=None
-        ).to_polars()
+        return book.load_sheet(sheet, header_row=None, skip_rows=skip, schema_sample_rows=None).to_polars()
     except UnsupportedColumnTypeCombinationError as error:
         column = re.sub(r"(?s).*__UNNAMED__(\d+).*", lambda at: repr(header[int(at[1])]), str(error))
         raise DataError(
             f"cannot read {path}: the column {column} mixes kinds of cell ({str(error).splitlines()[0]}); "
             "give all its cells one format, and leave unknown ones empty"
         ) from None
-    return body
 
 
 def _with_clock(column: pl.Series) -> pl.Series:

@@ -84,11 +84,9 @@ def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing:
         return times
     distinct = column.unique()
     if len(distinct) < len(column) / 2:
-        try:
+        with suppress(DataError):  # Then the whole column is read below, so that the error names the right row.
             read = _parse_text(without_blanks(distinct, missing), where, spelling)
             return column.replace_strict(distinct, read, return_dtype=read.dtype)
-        except DataError:
-            pass  # The whole column is read below, so that the message has the true row.
     return _parse_text(without_blanks(column, missing), where, spelling)
 
 
@@ -145,9 +143,8 @@ def _settle_order(day: pl.Series, text: pl.Series, where: str, spelling: str | N
         return day_first if order[1] == "d" else month_first
     if day_first.null_count() != month_first.null_count():
         return min(day_first, month_first, key=pl.Series.null_count)
-    if (differs := day_first != month_first).any() and not text.str.contains(
-        r"^\d\d?\."
-    ).any():  # Dots put the day first.
+    is_dotted = text.str.contains(r"^\d\d?\.").any()  # Dates written with dots have the day first.
+    if not is_dotted and (differs := day_first != month_first).any():
         row = differs.arg_true()[0]
         raise DataError(
             f"{where}, row {row + 1:,}: {text[row]!r} could be day first or month first; add "

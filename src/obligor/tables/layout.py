@@ -26,10 +26,8 @@ class OutputColumns:
         wanted = set(self.columns.values()).difference(scored)
         if not wanted or sources[CASES] is None:
             return pl.DataFrame()
-        cases = respell(
-            BlockReader(sources, schema).read(CASES, spec.cases, wanted=wanted, as_text=wanted).frame, wanted
-        )
-        return pl.DataFrame([column for column in cases if column.name in wanted])
+        raw = BlockReader(sources, schema).read(CASES, spec.cases, wanted=wanted, as_text=wanted)
+        return pl.DataFrame([column for column in respell(raw.frame, wanted) if column.name in wanted])
 
     def arranged(self, scores: pl.DataFrame) -> pl.DataFrame:
         if absent := [old for old in self.columns.values() if old not in scores.columns]:

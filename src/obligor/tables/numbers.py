@@ -83,11 +83,10 @@ def parse_numbers(
     text = without_blanks(column, missing)
     bare = _bare(text.str.to_lowercase().replace(_TRUTH))
     dot, comma = _read(bare, "."), _read(bare, ",")
+    is_plain = plain_is_safe and not bare.str.contains(",").any()
     if dot.null_count() != comma.null_count():
         numbers = min(dot, comma, key=pl.Series.null_count)
-    elif (
-        decimal is None and (differs := dot != comma).any() and not (plain_is_safe and not bare.str.contains(",").any())
-    ):
+    elif decimal is None and not is_plain and (differs := dot != comma).any():
         row = differs.arg_true()[0]
         raise DataError(
             f"{where}, row {row + 1:,}: {text[row]!r} could be {dot[row]:g} or {comma[row]:g}; "

@@ -70,25 +70,25 @@ class ColumnParser:
         return typed
 
     def _typed(self, column: pl.Series, declared: Column) -> pl.Series:
-        name = column.name
         if declared.kind == "number" and column.dtype == pl.Float64 and not self.block.ordered:
             return column
+        name, where, missing = column.name, self.where(column.name), self.missing(column.name)
         if declared.kind == "key":
-            key = parse_key(column, self.where(name))
+            key = parse_key(column, where)
             return as_text(key) if declared.is_text else key
         if declared.kind == "date":
             spelling = setting_for(name, self.block.dates) or declared.date_spelling
-            return parse_dates(column, self.where(name), spelling=spelling, missing=self.missing(name))
+            return parse_dates(column, where, spelling=spelling, missing=missing)
         if declared.kind == "category":
-            text = labels(as_text(column), self.missing(name), declared.code_digits, declared.aliases)
+            text = labels(as_text(column), missing, declared.code_digits, declared.aliases)
             fill = setting_for(name, self.block.fill)
             return text if fill is None else text.fill_null(label(fill))
         if order := setting_for(name, self.block.ordered):
-            text = labels(as_text(column), self.missing(name))
+            text = labels(as_text(column), missing)
             if len(places := {label(value): at for at, value in enumerate(order)}) < len(order):
-                raise SpecError(f"{self.where(name)}: `ordered` lists a value twice; give each one place")
+                raise SpecError(f"{where}: `ordered` lists a value twice; give each one place")
             ranks = text.replace_strict(places, default=None, return_dtype=pl.Float64)
-            refuse_unread(text, ranks, self.where(name), "in the declared order", "add it to `ordered` or `missing`")
+            refuse_unread(text, ranks, where, "in the declared order", "add it to `ordered` or `missing`")
             return ranks
         if column.dtype == pl.Duration:
             return column.dt.total_microseconds() / DAY
@@ -100,17 +100,13 @@ class ColumnParser:
             return column.cast(pl.Float64)
         if declared.inside_text:
             if declared.unit:
-                numbers.refuse_other_units(without_blanks(column, self.missing(name)), self.where(name), declared.unit)
-            return numbers.first_number(column, self.missing(name), declared.decimal)
-        words = [value for value in self.missing(name) if not _is_number(value)]
+                numbers.refuse_other_units(without_blanks(column, missing), where, declared.unit)
+            return numbers.first_number(column, missing, declared.decimal)
+        words = [value for value in missing if not _is_number(value)]
         decimal = self._decimal(text := as_text(column), declared)
+        is_safe = self.raw.separator != ";" or decimal == "."  # Files with semicolons often mark thousands with a dot.
         return numbers.parse_numbers(
-            text,
-            self.where(name),
-            missing=words,
-            decimal=decimal,
-            plain_is_safe=self.raw.separator != ";" or decimal == ".",
-            per_cent=declared.per_cent,
+            text, where, missing=words, decimal=decimal, plain_is_safe=is_safe, per_cent=declared.per_cent
         )
 
     def sentinels(self, name: str) -> list[float]:

@@ -65,8 +65,11 @@ def before_reshaping(block: Block, columns: Collection[str], *, whole: bool = Tr
 def required_columns(block: Block, columns: Collection[str]) -> list[str]:
     """What a reshaped block's own source must hold, to give these columns."""
     made = {SOURCE, BLOCK, *(shared for pairs in block.stack.values() for shared in pairs)}
-    paired = [column for pairs in block.stack.values() for column in pairs.values()]
-    return list(dict.fromkeys([*(column for column in columns if column not in made), *paired]))
+    return list(dict.fromkeys([*(column for column in columns if column not in made), *_paired(block)]))
+
+
+def _paired(block: Block) -> list[str]:
+    return [column for pairs in block.stack.values() for column in pairs.values()]
 
 
 def reshaped(name: str, block: Block, part: str, raw: Raw, schema: Schema | None) -> Raw:
@@ -75,8 +78,7 @@ def reshaped(name: str, block: Block, part: str, raw: Raw, schema: Schema | None
     if odd := [column for column in frame.columns if column == "*" or (column[:1], column[-1:]) == ("^", "$")]:
         raise DataError(f"table {name!r}: the column name {odd[0]!r} would be read as a pattern; rename it")
     if part != name:
-        rename = block.append[part].rename
-        paired = {column: None for pairs in block.stack.values() for column in pairs.values()}
+        rename, paired = block.append[part].rename, _paired(block)
         frame = respell(_having(frame, rename, f"{place(name)} append").rename(rename), paired)
         frame = frame.with_columns(**{column: None for column in paired if column not in frame.columns})
     if block.append:
@@ -103,13 +105,10 @@ def _is_filled(column: pl.Series, shared: str, parser: ColumnParser, keeps_missi
 
 
 def _stack(frame: pl.DataFrame, name: str, block: Block, *, keeps_missing: bool) -> pl.DataFrame:
-    """One row for each block that a source row fills with more than `missing` values.
-
-    Unpaired columns are repeated.
-    """
-    paired = [column for pairs in block.stack.values() for column in pairs.values()]
+    """Give each group of paired columns a row, unless all its values are missing. Other columns are repeated."""
+    paired = _paired(block)
     frame = _having(frame, paired, f"{place(name)} stack")
-    parts, parser = [], ColumnParser(name, block, Raw(frame))
+    parts, parser = [], ColumnParser(name, block)
     for label, pairs in block.stack.items():
         filled = pl.any_horizontal(
             _is_filled(frame[column], shared, parser, keeps_missing) for shared, column in pairs.items()

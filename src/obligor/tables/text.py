@@ -21,9 +21,7 @@ FEW = 500  # For fewer values than this, a Python loop is quicker than a Polars 
 def as_text(column: pl.Series) -> pl.Series:
     """A column as text, with whole floats spelled as integers."""
     if column.dtype.is_float():
-        if len(column) < FEW and all(
-            value is None or (abs(value) < 1e15 and value % 1 == 0) for value in column.to_list()
-        ):
+        if len(column) < FEW and all(x is None or (abs(x) < 1e15 and x % 1 == 0) for x in column.to_list()):
             return column.cast(pl.Int64).cast(pl.String)
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column if column.dtype == pl.String else column.cast(pl.String)
