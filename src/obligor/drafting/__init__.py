@@ -1,15 +1,15 @@
-"""From a folder of tables to a spec."""
+"""Draft a spec from a folder of tables."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from obligor.drafting.cases import cases_with_labels, decisions_beside, find_cases, scoring_files
+from obligor.drafting.cases import cases_with_labels, find_cases, find_decisions, scoring_files
 from obligor.drafting.columns import date_rows, find_missing, find_scheduled, later_outcomes, spell_dates
 from obligor.drafting.draft import Asker, Draft, Section, leave_open
-from obligor.drafting.inventory import Found, are_siblings, take_inventory
-from obligor.drafting.links import link_tables, spare_ids, why_loose
+from obligor.drafting.inventory import TableSample, are_mismatched_shards, take_inventory
+from obligor.drafting.links import link_tables, unused_ids, why_unlinked
 from obligor.errors import DataError
 from obligor.execution.files import replacing
 from obligor.execution.progress import notice, step
@@ -20,17 +20,17 @@ from obligor.spec.fields import as_list
 
 
 def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -> Draft:
-    """`source` is a folder, a file or a frame. `given` holds the keys of [cases] that are settled already."""
+    """Draft a spec for a folder, a file or a frame. `given` holds the keys of [cases] that the user has set."""
     is_path = isinstance(source, str | os.PathLike) and not is_url(source) and Path(source).exists()
     tables, left_out = take_inventory(Path(source).absolute() if is_path else source)
     if not tables:
         return Draft([], left_out)
     cases, labels = find_cases(tables, given, ask), list[Section]()
     step("Linking the tables")
-    sections, loose, others = _grow(cases, tables)
-    if not given.get("time") and (decisions := decisions_beside(cases, sections)):
+    sections, unlinked, others = _link_to_cases(cases, tables)
+    if not given.get("time") and (decisions := find_decisions(cases, sections)):
         cases, *labels = cases_with_labels(decisions, cases, given)
-        sections, loose, others = _grow(cases, [table for table in tables if table is not labels[0].table])
+        sections, unlinked, others = _link_to_cases(cases, [table for table in tables if table is not labels[0].table])
     outcome = str(cases.lines.get("target"))
     for section in sections:
         if section.parent and section.is_kept:
@@ -38,34 +38,36 @@ def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -
         if not section.is_kept:
             left_out[section.name] = "you left it out" if section.is_declined else "its parent was left out"
             continue
-        if any(are_siblings(section.table, other) for other in tables):
+        if any(are_mismatched_shards(section.table, other) for other in tables):
             section.advice.append("This seems a shard, but its fellows have other columns, so it is read apart.")
         spell_dates(section)
         find_scheduled(section)
-        ignored = [*spare_ids(section, sections), *section.table.unreadable, *later_outcomes(section)]
-        if section.parent:  # A copy of the outcome is known only long after its row's date, if it has one.
+        ignored = [*unused_ids(section, sections), *section.table.unreadable, *later_outcomes(section)]
+        if section.parent:  # A copy of the target in a linked table would leak, whatever its row's date.
             ignored += [name for name in section.table.columns if fold(name) == fold(outcome)]
         section.put("ignore", list(dict.fromkeys(ignored)), "These never become features.")
         find_missing(section, {outcome, *ignored, *as_list(section.lines.get("id", []))})
     left_out |= {table.name: why for table, why in others.items()}
-    left_out |= {table.name: why_loose(table, sections) for table in loose}
+    left_out |= {table.name: why_unlinked(table, sections) for table in unlinked}
     for section in labels:
         spell_dates(section)
         section.put("ignore", section.table.unreadable)
     return Draft([section for section in [*sections, *labels] if section.is_kept], left_out)
 
 
-def _grow(cases: Section, tables: list[Found]) -> tuple[list[Section], list[Found], dict[Found, str]]:
-    """The tree under the cases, the tables that found no place in it, and those that belong to other cases."""
+def _link_to_cases(
+    cases: Section, tables: list[TableSample]
+) -> tuple[list[Section], list[TableSample], dict[TableSample, str]]:
+    """Link the tables. Returns the sections, the tables that have no link, and those that belong to other cases."""
     others = scoring_files(cases, tables)
     return *link_tables(cases, [t for t in tables if t is not cases.table and t not in others]), others
 
 
 def spec_path(source: Path, out: Path | None) -> Path:
-    """Where the spec for `source` goes: `out` once it is checked, or by default a name that is free."""
+    """Where to write the spec for `source`: `out` if it is safe to write, or by default an unused name."""
     if out is None:
         folder = source if source.is_dir() else source.parent
-        out = _free((folder if os.access(folder, os.W_OK) else Path()) / "spec.toml")
+        out = _unused_path((folder if os.access(folder, os.W_OK) else Path()) / "spec.toml")
     elif out.is_file() and out.resolve().suffix.lower() != ".toml" and out.stat().st_size:
         raise DataError(f"cannot write {out}: it exists and is not a spec; choose a name that ends in .toml")
     check_output(out, paths_of(source))
@@ -73,15 +75,15 @@ def spec_path(source: Path, out: Path | None) -> Path:
 
 
 def write_draft(draft: Draft, out: Path) -> None:
-    """No spec is lost: one that is there already is kept as a copy."""
+    """Write the draft. A different spec that is already there is kept as a numbered copy."""
     text = draft.to_toml(out.absolute().parent)
     with replacing(out) as new:
         new.write_text(text, encoding="utf-8")
         if out.is_file() and out.read_bytes() not in (b"", new.read_bytes()):
-            notice(f"The earlier {out.name} is now {out.copy(_free(out)).name}.")
+            notice(f"The earlier {out.name} is now {out.copy(_unused_path(out)).name}.")
 
 
-def _free(path: Path) -> Path:
+def _unused_path(path: Path) -> Path:
     number, free = 1, path
     while free.exists(follow_symlinks=False):
         number += 1

@@ -8,8 +8,8 @@ import polars as pl
 
 from obligor.drafting import names
 from obligor.drafting.draft import Asker, Question, Section
-from obligor.drafting.inventory import Found, are_siblings
-from obligor.drafting.links import is_twin, linked_by, table_name
+from obligor.drafting.inventory import TableSample, are_mismatched_shards
+from obligor.drafting.links import is_one_per_case, linked_by, table_name
 from obligor.errors import DataError, did_you_mean
 from obligor.sources.frames import fold
 from obligor.spec import CASES
@@ -17,12 +17,12 @@ from obligor.spec.fields import as_list
 from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, labels
 
 _MOST_OUTCOMES = 12
-_SURE = 3
-_MOST_BAD = 0.65
+_SURE_SCORE = 3
+_MAX_BAD_SHARE = 0.65
 
 
-def _outcomes(table: Found, column: str) -> dict[str, int]:
-    """A column's values and their counts, if they are few enough for an outcome."""
+def _outcomes(table: TableSample, column: str) -> dict[str, int]:
+    """A column's values with their counts, or nothing if it cannot be an outcome."""
     values = table.raw.frame.get_column(column)
     is_time = column in table.dates or values.dtype.is_temporal()
     if is_time or column in table.unreadable or values.n_unique() > 3 * _MOST_OUTCOMES:
@@ -35,30 +35,30 @@ def _is_yes_or_no(values: dict[str, int]) -> bool:
     return set(values) <= {"0", "1", *TRUE, *FALSE}
 
 
-def _targets(tables: list[Found]) -> list[tuple[float, Found, str]]:
+def _targets(tables: list[TableSample]) -> list[tuple[float, TableSample, str]]:
     """Each column that could be the outcome, the likeliest first."""
     found = []
     for table in tables:
-        # A file of cases to score has the same columns, less the outcome.
+        # A file of cases to score has the same columns as the training cases, except for the outcome.
         withheld = [table.header - other.header for other in tables if other.header < table.header]
         is_history = _is_history(table, tables)
         for column in table.columns:
             if 2 <= len(values := _outcomes(table, column)) <= _MOST_OUTCOMES:
                 is_binary = len(values) == 2
-                merit = 4 * ({fold(column)} in withheld) + 2 * any(fold(column) in each for each in withheld)
-                merit += 3 * names.names_target(column)
-                merit += (1 + 2 * (is_binary and not names.names_past(column))) * names.names_bad(column)
-                merit += (1 + 2 * ({"bad", "good"} == set(values))) * names.names_outcome(column)
+                score = 4 * ({fold(column)} in withheld) + 2 * any(fold(column) in each for each in withheld)
+                score += 3 * names.names_target(column)
+                score += (1 + 2 * (is_binary and not names.names_past(column))) * names.names_bad(column)
+                score += (1 + 2 * ({"bad", "good"} == set(values))) * names.names_outcome(column)
                 hints = 0.5 * names.names_cases(table.name) + 0.2 * is_binary + 0.1 * (column == table.columns[-1])
                 hints += 0.3 * names.names_cases(column) - (sum(values.values()) < table.raw.frame.height / 2)
                 hints -= len(tables) > 1 and names.names_scoring(table.name)
                 hints -= 3 * (is_history and not any(fold(column) in each for each in withheld))
-                found.append((merit + hints, table, column))
+                found.append((score + hints, table, column))
     return sorted(found, key=lambda each: -each[0])
 
 
-def _is_history(table: Found, tables: list[Found]) -> bool:
-    """Whether it has many rows for each row of a table that is named as cases are, and no column named as a target."""
+def _is_history(table: TableSample, tables: list[TableSample]) -> bool:
+    """Whether a table has no target-like column, and many rows for each row of a table named like the cases."""
     return not any(map(names.names_target, table.columns)) and any(
         names.names_cases(other.name) and other.is_unique(theirs) and not table.is_unique(ours)
         for other in tables
@@ -69,8 +69,8 @@ def _is_history(table: Found, tables: list[Found]) -> bool:
     )
 
 
-def find_cases(tables: list[Found], given: Mapping[str, Any], ask: Asker) -> Section:
-    """`given` holds the keys of [cases] that the user has settled already."""
+def find_cases(tables: list[TableSample], given: Mapping[str, Any], ask: Asker) -> Section:
+    """Draft the [cases] block. `given` holds the keys that the user has set."""
     if (target := given.get("target")) is None:
         section, target = _guess_target(tables, ask)
     else:
@@ -78,18 +78,18 @@ def find_cases(tables: list[Found], given: Mapping[str, Any], ask: Asker) -> Sec
         if not holders:
             every = [column for table in tables for column in table.columns]
             raise DataError(f"no table has the column {target!r}; {did_you_mean(target, every)}")
-        table = max(holders, key=lambda each: _likelihood(each, str(target)))
+        table = max(holders, key=lambda each: _rank_as_cases(each, str(target)))
         section, target = Section(CASES, table, ask), _spelled(table, target)
         section.put("target", target)
     for key in ("positive", "time", "horizon"):
         section.put(key, given.get(key))
     if target and "positive" not in section.lines:
         _find_positive(section, target)
-    _describe(section, target, given.get("time"))
+    _find_cutoff_and_id(section, target, given.get("time"))
     return section
 
 
-def _describe(section: Section, target: str | None, time: str | None) -> None:
+def _find_cutoff_and_id(section: Section, target: str | None, time: str | None) -> None:
     cutoff = _spelled(section.table, time) if time else _find_cutoff(section)
     section.cutoffs = section.table.dates.get(cutoff or "")
     _find_id(section, target, cutoff)
@@ -98,23 +98,23 @@ def _describe(section: Section, target: str | None, time: str | None) -> None:
     section.about = f"{section.table.height:,} cases"
 
 
-def _spelled(table: Found, column: str) -> str:
+def _spelled(table: TableSample, column: str) -> str:
     if (name := next((name for name in table.columns if fold(name) == fold(column)), None)) is None:
         raise DataError(f"{table.name} has no column {column!r}; {did_you_mean(column, table.columns)}")
     return name
 
 
-def _likelihood(table: Found, target: str) -> tuple[bool, ...]:
+def _rank_as_cases(table: TableSample, target: str) -> tuple[bool, ...]:
     has_both = len(_outcomes(table, _spelled(table, target))) > 1
     has_id = any(map(table.is_unique, table.distinct))
     return has_both, not names.names_scoring(table.name), names.names_cases(table.name), has_id
 
 
-def _guess_target(tables: list[Found], ask: Asker) -> tuple[Section, str | None]:
+def _guess_target(tables: list[TableSample], ask: Asker) -> tuple[Section, str | None]:
     ranked = _targets(tables)
-    merit, table, column = ranked[0] if ranked else (0, max(tables, key=lambda t: names.names_cases(t.name)), None)
+    score, table, column = ranked[0] if ranked else (0, max(tables, key=lambda t: names.names_cases(t.name)), None)
     section = Section(CASES, table, ask)
-    if merit >= _SURE and all(other <= merit - 0.5 for other, _, _ in ranked[1:]):
+    if score >= _SURE_SCORE and all(other <= score - 0.5 for other, _, _ in ranked[1:]):
         section.put("target", column)
         return section, column
     options = {name: name for _, own, name in ranked if own is table}
@@ -140,7 +140,7 @@ def _find_positive(section: Section, target: str) -> None:
     values = _outcomes(section.table, target)
     if values and _is_yes_or_no(values) and not names.names_good(target):
         share = sum(count for value, count in values.items() if value in ("1", *TRUE)) / sum(values.values())
-        if share <= _MOST_BAD or names.names_bad(target):
+        if share <= _MAX_BAD_SHARE or names.names_bad(target):
             section.comments["target"] = f"1, true or yes counts as bad: {share:.1%} of the cases."
             return
     if set(values) == {"bad", "good"}:
@@ -157,20 +157,20 @@ def _find_positive(section: Section, target: str) -> None:
 
 
 def _find_cutoff(section: Section) -> str | None:
-    """A cutoff after the decision shows every history too much, so only a telling name goes unasked."""
+    """Choose the cutoff column. One that is too late leaks the future, so ask unless the name is clear."""
     dates = {name: times for name, times in section.table.dates.items() if not names.names_birth(name)}
     options = [name for name in dates if not names.names_other_time(name)]
     filled = [name for name in options if dates[name].count() >= 0.9 * len(dates[name])]
     possible = [name for name in filled if not names.names_schedule(name)]
     strong = [name for name in possible if names.names_cutoff(name)]
     snapshots = [name for name in possible if names.names_snapshot(name) and name not in strong]
-    # One date for all the rows may be that of the export.
+    # A date that is the same in every row may be the date of the export.
     varied = [name for name in possible if dates[name].n_unique() > 1]
     rivals = [name for name in snapshots if name in varied and strong and _differ(dates[name], dates[strong[0]])]
     likely = [*strong, *rivals] if strong else possible
     if len(likely) == 1 and not dates[name := likely[0]].has_nulls():
-        is_telling = names.names_start(name) or (name in snapshots and _recurs(section.table, name))
-        if strong or (name in varied and is_telling):
+        has_clear_name = names.names_start(name) or (name in snapshots and _is_snapshot_date(section.table, name))
+        if strong or (name in varied and has_clear_name):
             section.put("time", name, "The cutoff: nothing known from this moment on reaches a case's features.")
             return name
     if options := list(dict.fromkeys([*likely, *possible])) or options:
@@ -181,21 +181,21 @@ def _find_cutoff(section: Section) -> str | None:
 
 
 def _differ(one: pl.Series, other: pl.Series) -> bool:
-    """By more than a date does from its own month."""
+    """Whether two date columns ever differ by more than a month."""
     return bool(((one - other).dt.total_days().abs() > 31).any())
 
 
-def _recurs(table: Found, date: str) -> bool:
+def _is_snapshot_date(table: TableSample, date: str) -> bool:
     """Whether the rows are snapshots: the same keys at several dates."""
     keys = table.distinct
     return not any(map(table.is_unique, keys)) and any(table.is_unique(key, date) for key in keys)
 
 
-def decisions_beside(cases: Section, sections: list[Section]) -> Section | None:
-    """Where the cases are only a file of labels, with no date or a late one: the table that has the decision's date."""
+def find_decisions(cases: Section, sections: list[Section]) -> Section | None:
+    """If the cases are only a file of labels, with no date or a later one, find the table with the decision date."""
     if names.names_cutoff(own := str(cases.lines.get("time", ""))) and own in cases.table.dates:
         return None
-    for section in filter(is_twin, sections):
+    for section in filter(is_one_per_case, sections):
         for name, times in section.table.dates.items():
             is_decision = names.names_cutoff(name) or (names.names_start(name) and names.names_cases(section.name))
             if is_decision and (section.cutoffs is None or (times < section.cutoffs).mean() > 0.5):  # type: ignore[operator]
@@ -204,18 +204,18 @@ def decisions_beside(cases: Section, sections: list[Section]) -> Section | None:
 
 
 def cases_with_labels(decisions: Section, labelled: Section, given: Mapping[str, Any]) -> tuple[Section, Section]:
-    """Turn the link over: the decisions become the cases, and the file of labels their `target_table`."""
+    """Reverse the link: the decisions become the cases, and the file of labels becomes their `target_table`."""
     cases, name = Section(CASES, decisions.table, labelled.ask), table_name(labelled.table.name)
     for key in ("target", "positive", "negative"):
         cases.put(key, labelled.lines.get(key), labelled.comments.get(key, ""))
     cases.put("target_table", name, "Cases that it lacks are left out of the fit.")
     cases.put("horizon", given.get("horizon"))
-    _describe(cases, None, None)
+    _find_cutoff_and_id(cases, None, None)
     return cases, linked_by(name, cases, labelled.table, {ours: theirs for theirs, ours in decisions.key.items()})
 
 
 def _find_id(section: Section, target: str | None, cutoff: str | None) -> None:
-    """The fewest key columns that tell the cases apart."""
+    """Set `id` to the fewest key columns that identify a case."""
     table = section.table
     keys = [name for name in table.distinct if name != target]
     keys = sorted(keys, key=lambda name: (name not in table.own_keys, not names.names_id(name)))[:6]
@@ -236,17 +236,17 @@ def _find_horizon(section: Section, cutoff: str) -> None:
         section.advice.append('horizon = "12mo"  # How long the outcome takes to be known. The folds leave that gap.')
 
 
-def scoring_files(cases: Section, tables: list[Found]) -> dict[Found, str]:
-    """Tables that are the cases' own kind, or another table's counterpart for them, with the reason."""
+def scoring_files(cases: Section, tables: list[TableSample]) -> dict[TableSample, str]:
+    """Find the tables that hold other cases or their histories, each with the reason for leaving it out."""
     own, found = cases.table.header, {}
     outcome = {fold(str(cases.lines.get("target")))}
     for_training = [table.header for table in tables if not names.names_scoring(table.name)]
     for table in tables:
-        # A log can have only columns that the cases have too, such as id, customer_id, amount and created_at.
+        # A log may also have only columns that the cases have, so a longer table needs a closer match.
         least = 0.5 if names.names_scoring(table.name) else 0.75 if table.height <= cases.table.height else 1
         is_part = table.header < own and len(table.header) >= max(3, least * len(own))
         is_like = table.header - outcome == own - outcome or is_part
-        if are_siblings(table, cases.table):
+        if are_mismatched_shards(table, cases.table):
             found[table] = f"it seems to hold more cases, but shards need equal columns; compare {cases.table.name}"
         elif is_like and table is not cases.table and (len(table.header) > 1 or names.names_scoring(table.name)):
             found[table] = "it holds other cases; pass it to predict with --cases"

@@ -1,4 +1,4 @@
-"""What a table's columns say about time, and about values that mean "unknown"."""
+"""Draft the settings for a table's columns: how its rows are dated, and which values mean "unknown"."""
 
 import numpy as np
 import polars as pl
@@ -102,7 +102,7 @@ def _choose_time(section: Section, dates: list[str]) -> None:
     complete = [name for name in dates if table.dates[name].null_count() <= 0.02 * len(table.dates[name])]
     possible = [name for name in complete if name not in arrivals and not names.names_other_time(name)]
     likely = [name for name in possible if names.names_event(name)] or possible
-    if len(likely) == 1:  # A row that was reported or changed after the cutoff holds values from then.
+    if len(likely) == 1:  # A row that was reported or changed after the cutoff has values from that later time.
         is_seen = ~section.after_cutoff(likely[0])
         rivals = [name for name in dates if name in possible or names.names_revision(name)]
         late = {name: (is_seen & section.after_cutoff(name)).sum() for name in rivals}
@@ -113,7 +113,7 @@ def _choose_time(section: Section, dates: list[str]) -> None:
         options = list(dict.fromkeys([*likely, *dates]))
         text = f"Which column says when a row, with all its values, was first known: {', '.join(options)}?"
         time = section.settle("time", Question(text, {name: name for name in options}))
-    # The stamp of one bulk load would hide every row.
+    # If all rows were loaded on one day, using that as `known` would hide them all.
     known = (name for name in arrivals if name != time and table.dates[name].dt.date().n_unique() > 1)
     section.put("known", next(known, None), "When the row reached you.")
     assert section.cutoffs is not None
@@ -125,7 +125,7 @@ def _choose_time(section: Section, dates: list[str]) -> None:
 
 
 def _find_offset(section: Section) -> bool:
-    """A count of days or months back from the decision. Of several, the earliest dates the row."""
+    """Look for a column that counts time back from the decision. Of several, prefer the one that goes furthest back."""
     days = {"hour": 1 / 24, "day": 1, "week": 7, "month": 30.4, "year": 365.25}
     offsets = {
         name: float(values.median()) * days[unit]  # type: ignore[arg-type]
@@ -135,7 +135,7 @@ def _find_offset(section: Section) -> bool:
     if not offsets:
         return False
     column = min(offsets, key=offsets.__getitem__)
-    if len(offsets) > 1 and (section.table.numbers[column] > 0).any():  # Only then does the choice hide anything.
+    if len(offsets) > 1 and (section.table.numbers[column] > 0).any():  # The choice matters only if it hides rows.
         options = {name: {"column": name, "unit": names.unit_in(name)} for name in offsets}
         text = f"Which of {', '.join(offsets)} dates a row? Write {{ column = ..., unit = ... }}."
         section.settle("offset", Question(text, options))
@@ -145,7 +145,7 @@ def _find_offset(section: Section) -> bool:
 
 
 def later_outcomes(section: Section) -> list[str]:
-    """The statuses of rows that began before the cutoff and ended after it, such as those of earlier loans."""
+    """Status columns that may leak, as some rows began before the cutoff and ended after it, as earlier loans do."""
     table, time = section.table, section.lines.get("time")
     if not section.parent or section.cutoffs is None or not isinstance(time, str) or time not in table.dates:
         return []
@@ -195,7 +195,7 @@ def find_missing(section: Section, skipped: set[str]) -> None:
             found[column.name] = [int(value) for value in find_sentinels(*counts) if abs(value) < 2**53]
         elif column.dtype == pl.String:
             found[column.name] = [code for code in _UNKNOWN_CODES if (column == code).any()]
-    # A code that stands out in some columns means the same in those with too few values to show it.
+    # A negative sentinel found in one column probably means the same in columns with too few values to detect it.
     usual = {code for codes in found.values() for code in codes if isinstance(code, int) and code < 0}
     for name in (name for name in found if usual and name in table.numbers and not found[name]):
         numbers = table.numbers[name]

@@ -1,4 +1,4 @@
-"""A spec in the making: its blocks, their commented lines, and the questions that are still open."""
+"""A draft spec: its blocks, their commented lines, and the questions that are still open."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 import tomlkit
 
-from obligor.drafting.inventory import Found
+from obligor.drafting.inventory import TableSample
 from obligor.spec import CASES
 from obligor.spec.loading import UNSETTLED, place
 
@@ -18,11 +18,11 @@ _LEAVE_OUT = object()
 
 @dataclass(frozen=True)
 class Question:
-    """A choice that the data cannot settle, and that could leak or mislabel."""
+    """A choice that the data cannot settle, and where a wrong guess could leak the future or mislabel cases."""
 
     text: str
     options: dict[str, Any]
-    """Each answer in words, with its value in the spec. None leaves the key out."""
+    """Maps each answer's text to its value in the spec. A value of None leaves the key out."""
     takes_several: bool = False
 
     @property
@@ -30,7 +30,7 @@ class Question:
         return f"{UNSETTLED} {self.text}"
 
 
-# Gives the chosen value, or the question's marker to leave it open.
+# Returns the chosen value, or the question's marker to leave it open.
 Asker = Callable[[Question], Any]
 
 
@@ -43,13 +43,13 @@ class Section:
     """One block of the spec."""
 
     name: str
-    table: Found
+    table: TableSample
     ask: Asker
     parent: Section | None = None
     key: dict[str, str] = field(default_factory=dict)
     about: str = ""
     cutoffs: pl.Series | None = None
-    """For each row, the cutoff of the earliest case that can reach it."""
+    """For each row, the earliest cutoff of the cases that it is linked to."""
     lines: dict[str, Any] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
     advice: list[str] = field(default_factory=list)
@@ -73,7 +73,7 @@ class Section:
             self.lines[key], self.comments[key] = value, comment
 
     def settle(self, key: str, question: Question) -> Any:
-        """The answer, or else the first option, so that drafting can go on."""
+        """Ask, and record the answer. If it is left open, return the first option so that drafting can go on."""
         answer = self.ask(question)
         self.put(key, answer)
         return next(iter(question.options.values()), None) if answer == question.marker else answer
@@ -112,7 +112,7 @@ class Draft:
         return [_printable(line) for line in lines + [f"Left out {name}: {why}" for name, why in self.left_out.items()]]
 
     def to_toml(self, folder: Path) -> str:
-        """With paths relative to this folder."""
+        """The text of the spec, with paths relative to `folder`."""
         lines = [f"# {line}" for line in self.tree()]
         lines += ["#", f"# A fit refuses any value that starts with {UNSETTLED[:-1]}. Put the answer in its place."]
         if not self.sections:
@@ -130,7 +130,7 @@ class Draft:
 
 
 def _printable(text: str) -> str:
-    """A name from a file must not end a comment, or steer a terminal."""
+    """Replace control characters, so that a name from a file cannot end a comment or send terminal escapes."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 

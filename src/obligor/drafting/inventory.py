@@ -1,4 +1,4 @@
-"""Find the tables in a folder, and look at their rows."""
+"""Find the tables in a folder, and read a sample of each."""
 
 import os
 import re
@@ -36,21 +36,21 @@ _DAY_OR_MONTH_FIRST = ["%d/%m/%Y", "%m/%d/%Y"]
 
 
 @dataclass(eq=False)
-class Found:
-    """A table, typed as far as its own values allow."""
+class TableSample:
+    """A table that was found, with the types that can be inferred without a spec."""
 
     name: str
     reading: Reading
     raw: Raw
-    """All its rows, or runs of them from all over a large table."""
+    """All its rows, or for a large table, blocks of rows spread across it."""
     height: int
     numbers: dict[str, pl.Series] = field(default_factory=dict)
     dates: dict[str, pl.Series] = field(default_factory=dict)
     spellings: dict[str, list[str]] = field(default_factory=dict)
-    """For dates that need one: the spellings that fit every value."""
+    """For dates whose format must be declared, the formats that fit every value."""
     unreadable: list[str] = field(default_factory=list)
     subjects: set[str] = field(default_factory=set)
-    """What the other tables' keys identify. A column of such a name may point at them."""
+    """What the other tables' keys identify, such as "loan". A column with such a name may be a foreign key."""
     _uniques: dict[tuple[str, ...], bool] = field(default_factory=dict)
     _keys: dict[str, pl.Series | None] = field(default_factory=dict)
 
@@ -68,7 +68,7 @@ class Found:
         return self.raw.frame.height == self.height
 
     def key(self, name: str) -> pl.Series | None:
-        """A column as a key, unless it cannot be one."""
+        """A column parsed as a key, or None if it cannot be one."""
         if name not in self._keys:
             self._keys[name], numbers = None, self.numbers.get(name)
             has_fractions = numbers is not None and (numbers % 1 > 0).any()
@@ -89,22 +89,22 @@ class Found:
 
     @cached_property
     def distinct(self) -> dict[str, pl.Series]:
-        """The values of its own keys, and of the columns that are named like another table's."""
+        """The distinct values of each possible key: its own keys, and columns named like another table's keys."""
         names = [name for name in self.columns if name in self.own_keys or subject(name) in self.subjects]
         found = {name: key.drop_nulls().unique() for name in names if (key := self.key(name)) is not None}
         return {name: values for name, values in found.items() if len(values) > 1}
 
     def is_unique(self, *names: str) -> bool:
-        """Allowing for a few rows that were saved twice."""
+        """Whether these columns identify a row, allowing for a few duplicates."""
         if names not in self._uniques:
             rows = self.raw.frame.select(pl.selectors.by_name(names)).drop_nulls()
             self._uniques[names] = rows.n_unique() >= 0.98 * rows.height > 0
         return self._uniques[names]
 
 
-def take_inventory(source: Any) -> tuple[list[Found], dict[str, str]]:
+def take_inventory(source: Any) -> tuple[list[TableSample], dict[str, str]]:
     """The tables of a folder, a file or a frame, and the files that were left out, with the reason."""
-    found: list[Found] = []
+    found: list[TableSample] = []
     left_out: dict[str, str] = {}
     is_path = isinstance(source, Path)
     for name, reading in _readings(source, left_out) if is_path else [(CASES, Reading(source=source))]:
@@ -112,7 +112,7 @@ def take_inventory(source: Any) -> tuple[list[Found], dict[str, str]]:
         while name in [table.name for table in found]:
             name += "_2"
         try:
-            found.append(_look_at(name, reading))
+            found.append(_read_sample(name, reading))
         except DataError as error:
             if not is_path or source.is_file():
                 raise
@@ -124,60 +124,60 @@ def take_inventory(source: Any) -> tuple[list[Found], dict[str, str]]:
 
 def _readings(path: Path, left_out: dict[str, str], depth: int = 0) -> Iterator[tuple[str, Reading]]:
     if not path.is_dir():
-        yield from _within(files_of(str(path))[0])
+        yield from _tables_in(files_of(str(path))[0])
         return
     entries = [entry for entry in sorted(path.iterdir()) if entry.name[0] not in "._~"]
-    families: dict[tuple[str, frozenset[str]], list[Path]] = {}
+    shards: dict[tuple[str, frozenset[str]], list[Path]] = {}
     for entry in entries:
         try:
             if entry.is_dir():
                 if _is_one_table(entry):
-                    yield _title(entry.name), Reading(source=entry)
+                    yield _name_for(entry.name), Reading(source=entry)
                 elif depth < _DEEPEST and not {"manifest.json", "pyvenv.cfg"} & {*os.listdir(entry)}:  # noqa: PTH208
-                    prefix = f"{_title(entry.name)}_" if names_scoring(entry.name) else ""
+                    prefix = f"{_name_for(entry.name)}_" if names_scoring(entry.name) else ""
                     yield from ((prefix + name, each) for name, each in _readings(entry, left_out, depth + 1))
             elif not entry.is_file() or (entry.suffix.lower() not in ENDINGS and not is_sqlite(entry)):
                 continue
             elif names_no_table(entry.name):
                 left_out[entry.name] = "by its name, it describes the data or holds results"
-            elif len(within := list(_within(entry))) > 1 or is_sqlite(entry):
+            elif len(within := list(_tables_in(entry))) > 1 or is_sqlite(entry):
                 yield from within
             else:
                 header = frozenset(map(fold, columns_of(within[0][1])))
                 if "probability" in header and "scores" in entry.name:
                     left_out[entry.name] = "it holds results"
                 else:
-                    families.setdefault((_shape(entry.name), header), []).append(entry)
+                    shards.setdefault((_name_template(entry.name), header), []).append(entry)
         except (DataError, OSError) as error:
             left_out[entry.name] = str(error)
-    for files in families.values():
-        if len(files) > 1 and (pattern := _pattern(files)):
-            yield _title(pattern.split("*")[0].removesuffix("[0-9]")), Reading(source=path / pattern)
+    for files in shards.values():
+        if len(files) > 1 and (pattern := _glob_for(files)):
+            yield _name_for(pattern.split("*")[0].removesuffix("[0-9]")), Reading(source=path / pattern)
         else:
-            yield from (each for file in files for each in _within(file))
+            yield from (each for file in files for each in _tables_in(file))
 
 
-def _within(file: Path) -> Iterator[tuple[str, Reading]]:
+def _tables_in(file: Path) -> Iterator[tuple[str, Reading]]:
     if is_sqlite(file):
-        yield from ((_title(name), Reading(source=file, table=name)) for name in sqlite_tables(file))
+        yield from ((_name_for(name), Reading(source=file, table=name)) for name in sqlite_tables(file))
     elif file.suffix.lower() in WORKBOOKS and len(sheets := sheets_of(file)) > 1:
-        yield from ((_title(name), Reading(source=file, sheet=name)) for name in sheets)
+        yield from ((_name_for(name), Reading(source=file, sheet=name)) for name in sheets)
     else:
-        yield _title(file.name), Reading(source=file)
+        yield _name_for(file.name), Reading(source=file)
 
 
-def _title(name: str) -> str:
+def _name_for(name: str) -> str:
     return words(name.partition(".")[0]) or "table"
 
 
-def are_siblings(one: Found, other: Found) -> bool:
-    """Whether two tables are shards that could not be read as one, as when a column was added in a later year."""
+def are_mismatched_shards(one: TableSample, other: TableSample) -> bool:
+    """Whether two tables are shards of one table with different columns, as when a later year added one."""
     is_alike = len(one.header & other.header) >= 0.75 * len(one.header | other.header)
-    return one is not other and is_alike and _shape(one.name) == _shape(other.name)
+    return one is not other and is_alike and _name_template(one.name) == _name_template(other.name)
 
 
-def _shape(name: str) -> str:
-    """What the names of shards have in common."""
+def _name_template(name: str) -> str:
+    """A name with its numbers and UUIDs replaced by `#`, so that the shards of one table give the same result."""
     return re.sub(r"[0-9a-f]{8}-[-0-9a-f]{27}|[0-9a-f]{32}|\d+", "#", name)
 
 
@@ -186,17 +186,19 @@ def _is_one_table(folder: Path) -> bool:
     if not any(entry.suffix.lower() in ENDINGS or "=" in entry.name for entry in entries):
         return False
     is_partitioned = all("=" in entry.name and entry.is_dir() for entry in entries)
-    return is_partitioned or (len({_shape(entry.name) for entry in entries}) == 1 and "#" in _shape(entries[0].name))
+    return is_partitioned or (
+        len({_name_template(entry.name) for entry in entries}) == 1 and "#" in _name_template(entries[0].name)
+    )
 
 
-def _pattern(files: list[Path]) -> str | None:
-    """A glob for just these files."""
+def _glob_for(files: list[Path]) -> str | None:
+    """A glob that matches exactly these files, if there is one."""
     start = re.sub(r"\d+$", "", os.path.commonprefix([file.name for file in files]))  # noqa: RUF071
     patterns = (start + middle + "".join(files[0].suffixes) for middle in ("*", "[0-9]*"))
     return next((pattern for pattern in patterns if set(files[0].parent.glob(pattern)) == set(files)), None)
 
 
-def _look_at(name: str, reading: Reading) -> Found:
+def _read_sample(name: str, reading: Reading) -> TableSample:
     parts: list[pl.DataFrame] = []
     height, separator = 0, None
     for raw in (raw for piece in pieces_of(reading, _CHUNK_BYTES) for raw in piece.read(None, (), _CHUNK_BYTES)):
@@ -207,13 +209,13 @@ def _look_at(name: str, reading: Reading) -> Found:
             parts = [part[pl.int_range(min(kept, part.height), eager=True)] for part in parts]
     if not height:
         raise DataError(f"{reading.source if isinstance(reading.source, str) else 'the frame'} has no rows")
-    table = Found(name, reading, Raw(concat(parts), separator), height)
+    table = TableSample(name, reading, Raw(concat(parts), separator), height)
     for column in table.raw.frame:
-        _type(table, column)
+        _parse_column(table, column)
     return table
 
 
-def _type(table: Found, column: pl.Series) -> None:
+def _parse_column(table: TableSample, column: pl.Series) -> None:
     name, parser = column.name, ColumnParser(table.name, Block(), table.raw)
     try:
         declared = infer_column(parser, column)
@@ -230,7 +232,7 @@ def _type(table: Found, column: pl.Series) -> None:
         with suppress(DataError):
             table.dates.setdefault(name, parser.read(column, Column(kind="date", date_spelling=spelling)))
             table.spellings.setdefault(name, []).append(spelling)
-    if name in table.dates:  # Only the order of dates matters here, so one clock will do.
+    if name in table.dates:  # Only the rough order of dates matters here, so zones are dropped.
         table.dates[name] = table.dates[name].dt.replace_time_zone(None)
     elif declared.kind == "number":
         with suppress(DataError):  # The fit will name the row and the remedy.
@@ -238,7 +240,7 @@ def _type(table: Found, column: pl.Series) -> None:
 
 
 def _digit_spellings(column: pl.Series) -> list[str]:
-    """The spellings that fit a column of bare digits, such as 930101."""
+    """The date formats that fit a column of plain digits, such as 930101."""
     if column.dtype != pl.String and not column.dtype.is_numeric():
         return []
     is_named = names_date(column.name)
@@ -248,7 +250,7 @@ def _digit_spellings(column: pl.Series) -> list[str]:
     if is_named and not digits.is_empty() and digits.str.contains(r"^[0-9]{9,10}([0-9]{3})?$").all():
         seconds = digits.str.replace(r"^([0-9]{9,10})[0-9]{3}$", "$1").cast(pl.Int64)
         return ["%s"] if seconds.is_between(*_EPOCH_SECONDS).all() else []
-    # Without a date's name, it takes more values than a year has months to rule out chance.
+    # Unless the name suggests a date, require more than 12 distinct values to rule out chance.
     if len(digits) < (1 if is_named else 13) or not digits.str.contains(r"^\d{5,8}$").all():
         return []
     width = 8 if (digits.str.len_bytes() > 6).any() else 6

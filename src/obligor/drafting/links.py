@@ -1,4 +1,4 @@
-"""Hang the tables from the cases, by the names of their columns and by the values that they really share."""
+"""Link tables to the cases, using the names of their columns and the values that they share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from math import prod
 import polars as pl
 
 from obligor.drafting.draft import Section, spelled
-from obligor.drafting.inventory import Found
+from obligor.drafting.inventory import TableSample
 from obligor.drafting.names import names_id, names_row_number, refers_to, subject, words
 from obligor.engine.links import match
 from obligor.spec import CASES
@@ -21,39 +21,40 @@ _DOUBTFUL, _EQUAL_VALUES, _EQUAL_IDS, _NAMED, _NAMED_TO_ONE = range(5)  # How fa
 @dataclass(frozen=True)
 class Link:
     parent: Section
-    table: Found
+    table: TableSample
     theirs: str
+    """The parent's column, which matches the table's column `ours`."""
     ours: str
     trust: int
 
 
 def _overlap(above: pl.Series, below: pl.Series) -> tuple[float, float]:
-    """The share of each side's values that the other has."""
+    """The share of the parent's distinct values that the child has, and the reverse."""
     above, below = comparable(above, below)
     shared = int(above.is_in(below.implode()).sum())
     return shared / len(above), shared / len(below)
 
 
-def _links(parent: Section, table: Found) -> Iterator[Link]:
+def _links(parent: Section, table: TableSample) -> Iterator[Link]:
     for theirs, above in parent.table.distinct.items():
         if theirs == parent.lines.get("target"):
             continue
         upward = {subject(name) for name, own in parent.key.items() if own == theirs}
         for ours, below in table.distinct.items():
             trust = _trust(parent, table, theirs, ours, _overlap(above, below))
-            # A table that shares the parent's own link belongs beside it, unless only the parent's name for it fits.
+            # If this key links the parent to the grandparent, link the table there too, unless the names differ.
             if trust is not None and (not upward or (trust == _NAMED_TO_ONE and subject(ours) not in upward)):
                 yield Link(parent, table, theirs, ours, trust)
 
 
-def _trust(parent: Section, table: Found, theirs: str, ours: str, shares: tuple[float, float]) -> int | None:
+def _trust(parent: Section, table: TableSample, theirs: str, ours: str, shares: tuple[float, float]) -> int | None:
     if max(shares) < _BY_NAME:
         return None
     above, below = parent.table.distinct[theirs], table.distinct[ours]
     is_one_above, is_one_below = parent.table.is_unique(theirs), table.is_unique(ours)
     is_to_one = is_one_above or is_one_below
-    # A lookup with a row for each case stands in for the cases, as applications do beside a file of labels.
-    may_share = parent.name == CASES or is_twin(parent)
+    # A table with one row per case is treated like the cases, such as applications next to a file of labels.
+    may_share = parent.name == CASES or is_one_per_case(parent)
     is_named = (subject(theirs) == subject(ours) != "") or (
         (is_one_below and refers_to(theirs, table.name) and (ours == table.columns[0] or not subject(ours)))
         or (is_one_above and refers_to(ours, parent.table.name) and not subject(theirs))
@@ -61,25 +62,25 @@ def _trust(parent: Section, table: Found, theirs: str, ours: str, shares: tuple[
     if is_named:
         if theirs not in parent.table.own_keys or ours not in table.own_keys:  # It may be an amount or a category.
             is_pointer = (is_one_above and shares[1] >= 0.2) or (is_one_below and shares[0] >= _BY_VALUES_ALONE)
-            if not is_pointer and (max(shares) < _BY_VALUES_ALONE or not _is_personal(parent, theirs)):
+            if not is_pointer and (max(shares) < _BY_VALUES_ALONE or not _is_per_customer(parent, theirs)):
                 return None
         if is_to_one or (parent.name == CASES and _is_case_id(parent, theirs)):
             return _NAMED_TO_ONE
-        return _NAMED if _is_personal(parent, theirs) else _DOUBTFUL if may_share else None
+        return _NAMED if _is_per_customer(parent, theirs) else _DOUBTFUL if may_share else None
     if not subject(theirs) and not subject(ours) and max(shares) >= _BY_VALUES_ALONE:
-        # A bare `id` that never repeats may only number the table's own rows.
+        # A plain `id` that never repeats may be only a row number.
         if is_one_above and is_one_below and _is_dense(below) and min(shares) < 1:
             return _DOUBTFUL if min(shares) >= _BY_VALUES_ALONE else None
         return _EQUAL_IDS
     if min(shares) < _BY_VALUES_ALONE or theirs not in parent.table.own_keys or ours not in table.own_keys:
         return None
-    if _is_dense(above) or _is_dense(below):  # Any two runs of numbers overlap, the more so from 1.
+    if _is_dense(above) or _is_dense(below):  # Dense ranges overlap by chance, above all from 1.
         return _DOUBTFUL if is_to_one and not (_is_counter(above) or _is_counter(below)) else None
-    return _EQUAL_VALUES if is_to_one or (may_share and _is_personal(parent, theirs)) else None
+    return _EQUAL_VALUES if is_to_one or (may_share and _is_per_customer(parent, theirs)) else None
 
 
-def is_twin(section: Section) -> bool:
-    """Whether a table has one row for each case."""
+def is_one_per_case(section: Section) -> bool:
+    """Whether a table is linked one-to-one with the cases."""
     cases = section.parent
     if cases is None or cases.parent:
         return False
@@ -90,8 +91,8 @@ def _is_case_id(parent: Section, column: str) -> bool:
     return column in as_list(parent.lines.get("id", []))
 
 
-def _is_personal(parent: Section, column: str) -> bool:
-    """As opposed to a branch or a currency, which many cases share."""
+def _is_per_customer(parent: Section, column: str) -> bool:
+    """Whether a column has enough distinct values to identify customers, unlike a branch or a currency."""
     return len(parent.table.distinct[column]) >= max(50, parent.table.raw.frame.height / 50)
 
 
@@ -104,7 +105,7 @@ def _is_counter(values: pl.Series) -> bool:
 
 
 def _keys(links: list[Link]) -> list[dict[str, str]]:
-    """The keys under which one table serves one parent."""
+    """Choose the keys among the candidate links of one table to one parent. Each key becomes a block."""
     parent, table = links[0].parent, links[0].table
     counts = {link: len(parent.table.distinct[link.theirs]) for link in links}
     parts = {link.theirs: link.ours for link in links if _is_case_id(parent, link.theirs)}
@@ -115,26 +116,26 @@ def _keys(links: list[Link]) -> list[dict[str, str]]:
         if table.is_unique(*parts.values()) and not table.dates:
             return [parts]
         pairs = table.raw.frame.select(pl.selectors.by_name(list(parts.values()))).n_unique()
-        if pairs > 1.5 * max(len(table.distinct[ours]) for ours in parts.values()):  # Neither implies the other.
+        if pairs > 1.5 * max(len(table.distinct[ours]) for ours in parts.values()):  # Neither determines the other.
             return [parts, *({theirs: ours} for theirs, ours in parts.items())]
-    surest = min(max(link.trust for link in links), _NAMED)
-    links = [link for link in links if link.trust >= surest]
-    # A customer's rows include those of earlier loans, so the widest key that is still personal sees the most.
-    personal = [link for link in links if counts[link] >= max(map(counts.__getitem__, links)) / 10]
+    least_trust = min(max(link.trust for link in links), _NAMED)
+    links = [link for link in links if link.trust >= least_trust]
+    # Prefer a customer's key to a loan's, as it also reaches the rows of earlier loans.
+    per_customer = [link for link in links if counts[link] >= max(map(counts.__getitem__, links)) / 10]
     unique = [link for link in links if table.is_unique(link.ours)]
-    best = (unique or sorted(personal, key=lambda link: (not names_id(link.theirs), counts[link])))[0]
+    best = (unique or sorted(per_customer, key=lambda link: (not names_id(link.theirs), counts[link])))[0]
     return [{best.theirs: best.ours}]
 
 
-def _is_compound(table: Found, columns: list[str]) -> bool:
-    """Whether one column numbers the rows within another, as accounts within a branch, and so means nothing alone."""
+def _is_compound(table: TableSample, columns: list[str]) -> bool:
+    """Whether the columns are a key only together, like account numbers that start again in each branch."""
     if any(map(table.is_unique, columns)) or not table.is_unique(*columns):
         return False
     return table.raw.frame.height >= prod(len(table.distinct[name]) for name in columns) / 4
 
 
-def why_loose(table: Found, sections: list[Section]) -> str:
-    """With the nearest miss, which the user may know to be a key."""
+def why_unlinked(table: TableSample, sections: list[Section]) -> str:
+    """Explain why a table was not linked, naming a shared column if there is one that might be its key."""
     own = {words(name): name for name in table.columns}
     for section in sections:
         for ours, theirs in ((own[words(name)], name) for name in section.table.columns if words(name) in own):
@@ -150,28 +151,30 @@ def why_loose(table: Found, sections: list[Section]) -> str:
     return "no key was found that links it; if it has one, add the table by hand"
 
 
-def link_tables(cases: Section, tables: list[Found]) -> tuple[list[Section], list[Found]]:
-    """Grow a tree by the surest link each time, nearer the cases first. Also gives the tables that found no place."""
-    sections, loose = [cases], list(tables)
-    offered = [link for table in loose for link in _links(cases, table)]
+def link_tables(cases: Section, tables: list[TableSample]) -> tuple[list[Section], list[TableSample]]:
+    """Add the most trusted link each time, preferring those nearer the cases. Also returns the unlinked tables."""
+    sections, unlinked = [cases], list(tables)
+    offered = [link for table in unlinked for link in _links(cases, table)]
     while offered:
         best = max(offered, key=lambda link: (link.trust, -link.parent.depth))
-        rivals = [link for link in offered if link.table is best.table and link.parent is best.parent]
-        keys = _keys(rivals)
-        loose.remove(best.table)
+        candidates = [link for link in offered if link.table is best.table and link.parent is best.parent]
+        keys = _keys(candidates)
+        unlinked.remove(best.table)
         offered = [link for link in offered if link.table is not best.table]
         for at, key in enumerate(keys):
             name = best.table.name + (f"_by_{words(next(iter(key.values())))}" if at else "")
             sections.append(linked_by(table_name(name), best.parent, best.table, key, best.trust))
-        offered += [link for table in loose for link in _links(sections[-len(keys)], table)]
-    return sections, loose
+        offered += [link for table in unlinked for link in _links(sections[-len(keys)], table)]
+    return sections, unlinked
 
 
 def table_name(name: str) -> str:
     return name + "_table" * (name == CASES)
 
 
-def linked_by(name: str, parent: Section, table: Found, key: dict[str, str], trust: int = _NAMED_TO_ONE) -> Section:
+def linked_by(
+    name: str, parent: Section, table: TableSample, key: dict[str, str], trust: int = _NAMED_TO_ONE
+) -> Section:
     section = Section(name, table, parent.ask, parent, key)
     section.put("parent", parent.name if parent.parent else None)
     value = key if list(key) != list(key.values()) else list(key) if len(key) > 1 else next(iter(key))
@@ -189,10 +192,10 @@ def linked_by(name: str, parent: Section, table: Found, key: dict[str, str], tru
         [_key(parent.table, theirs) for theirs in key], [_key(table, ours) for ours in key.values()], keep_zeros=False
     )
     parents, rows = pl.Series("key", above), pl.Series("key", below)
-    served = (parents.is_in(rows.unique().implode()) & (parents >= 0)).to_numpy().mean()
+    covered = (parents.is_in(rows.unique().implode()) & (parents >= 0)).to_numpy().mean()
     section.about = (
         f"{table.height:,} rows by {' and '.join(key)}; {(below >= 0).mean():.0%} of them match, "
-        f"and cover {served:.0%} of {parent.name}"
+        f"and cover {covered:.0%} of {parent.name}"
         + ("" if table.is_whole and parent.table.is_whole else " (in a sample)")
     )
     if parent.cutoffs is not None:
@@ -201,14 +204,14 @@ def linked_by(name: str, parent: Section, table: Found, key: dict[str, str], tru
     return section
 
 
-def _key(table: Found, name: str) -> pl.Series:
+def _key(table: TableSample, name: str) -> pl.Series:
     key = table.key(name)
     assert key is not None
     return key
 
 
-def spare_ids(section: Section, sections: list[Section]) -> list[str]:
-    """Id columns that link nothing. Their size says nothing about risk."""
+def unused_ids(section: Section, sections: list[Section]) -> list[str]:
+    """Id columns that no link uses. Their values say nothing about risk, so they should not be features."""
     used = {column for each in sections if each.table is section.table for column in each.key.values()}
     used |= {column for each in sections if each.parent is section for column in each.key}
     used |= {*as_list(section.lines.get("id", []))}
@@ -218,5 +221,5 @@ def spare_ids(section: Section, sections: list[Section]) -> list[str]:
         for name, values in table.distinct.items()
         if (names_id(name) or names_row_number(name)) and name not in used and len(values) > 50
     ]
-    # A customer's id among the cases is needed to keep that customer on one side of the folds.
+    # A customer id in the cases is kept, so that no customer is split between training and validation.
     return [name for name in spare if section.parent or table.is_unique(name)]

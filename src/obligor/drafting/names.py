@@ -1,4 +1,4 @@
-"""What a column's or a file's name suggests. A name only proposes; the values decide."""
+"""Guess from the name of a column or a file what it holds. Callers check these guesses against the values."""
 
 import re
 import unicodedata
@@ -10,13 +10,13 @@ def words(name: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """Its words without accents, and with `#` spelled out."""
+    """Like `words`, but without accents and with `#` written as "no"."""
     letters = unicodedata.normalize("NFKD", name.replace("#", " no"))
     return words("".join(letter for letter in letters if not unicodedata.combining(letter)))
 
 
 class Hint:
-    """Tests whether a name holds one of some words."""
+    """Tests whether a name contains one of the pattern's words."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern = re.compile(rf"(?:^|_)(?:{pattern})(?:_|$)")

@@ -1,1 +1,1 @@
-"""File and database formats: untyped frames in, and results out."""
+"""File and database formats: read sources into untyped frames, and write results."""

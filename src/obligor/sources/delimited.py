@@ -1,4 +1,4 @@
-"""Delimited text files, as people really save them."""
+"""Read delimited text files, detecting their encoding, separator and header row."""
 
 import bz2
 import codecs
@@ -29,17 +29,17 @@ _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", 
 _NUL_IN_FIRST_LINE = re.compile(rb"[^\r\n\0]*[\r\n]?\0")  # A sign of UTF-16. Further down, NUL may be padding.
 _HEAD_BYTES = 1 << 18
 _HEAD_ROWS = 300
-# Not plain: a leading zero, more digits than a float holds, and 1.234, whose dot may mark thousands.
+# These stay text: a leading zero, more digits than a float holds, and 1.234, whose dot may mark thousands.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?|")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}|-?\d{1,3}|")
 _UNREADABLE = (OSError, EOFError, LookupError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error)
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _Dialect:
     separator: str
     skip_lines: int
-    """Up to the end of the header, whose cells may hold line breaks."""
+    """The lines up to the end of the header, which may span several."""
     header: list[str]
     sample: list[list[str]]
 
@@ -60,21 +60,21 @@ def read_delimited(
 ) -> Iterator[Raw]:
     """Yield the table whole, or about `size` bytes at a time. Columns of plain numbers are floats, others text."""
     try:
-        encoding, head = _beginning(path, reading.encoding)
-        layout = _layout(head, reading.separator)
-        names, skip = column_names(layout.header), layout.skip_lines
-        if not layout.sample:
-            yield Raw(pl.DataFrame(schema={name: pl.String for name in names if wanted(name)}), layout.separator)
+        encoding, head = _read_head(path, reading.encoding)
+        dialect = _detect_dialect(head, reading.separator)
+        names, skip = column_names(dialect.header), dialect.skip_lines
+        if not dialect.sample:
+            yield Raw(pl.DataFrame(schema={name: pl.String for name in names if wanted(name)}), dialect.separator)
             return
         is_native = encoding == "utf_8" and "\n" in head and path.suffix.lower() not in OPENERS
         for content, is_last in [(path, True)] if is_native and not size else _blocks(path, encoding, size):
             try:
-                frame = _parse(content, layout, skip, as_text)
+                frame = _parse(content, dialect, skip, as_text)
             except pl.exceptions.ComputeError:  # A column stopped being plain numbers after the sample.
-                frame = _parse(content, layout, skip, lambda _: True)
+                frame = _parse(content, dialect, skip, lambda _: True)
             frame, skip = without_empty_rows(frame.select(exactly(names))), 0
             frame = without_footer(frame) if is_last else frame
-            yield Raw(frame.select(exactly(list(filter(wanted, names)))), layout.separator)
+            yield Raw(frame.select(exactly(list(filter(wanted, names)))), dialect.separator)
     except (UnicodeError, pl.exceptions.PolarsError) as error:
         raise DataError(f"cannot read {path}: {_cause(path, error)}") from None
     except _UNREADABLE as error:
@@ -85,7 +85,7 @@ def _open(path: Path) -> IO[bytes]:
     return cast(IO[bytes], OPENERS.get(path.suffix.lower(), open)(path, "rb"))
 
 
-def _beginning(path: Path, encoding: str | None) -> tuple[str, str]:
+def _read_head(path: Path, encoding: str | None) -> tuple[str, str]:
     """The file's encoding, and its first lines."""
     with _open(path) as file:
         head = file.read(_HEAD_BYTES)
@@ -93,7 +93,7 @@ def _beginning(path: Path, encoding: str | None) -> tuple[str, str]:
     rows = head if is_whole else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
     lines = head if b"\0" in head else rows
     if encoding is None:
-        # Other encodings almost never pass for UTF-8, so it wins wherever it fits.
+        # Text in other encodings is almost never valid UTF-8, so valid UTF-8 needs no guessing.
         is_utf8 = not _NUL_IN_FIRST_LINE.match(head) and rows.decode(errors="ignore").encode() == rows
         guess = None if is_utf8 else from_bytes(lines, cp_isolation=_ENCODINGS, threshold=1.0).best()
         encoding = guess.encoding if guess else "utf_8"
@@ -102,7 +102,7 @@ def _beginning(path: Path, encoding: str | None) -> tuple[str, str]:
 
 
 def _blocks(path: Path, encoding: str, size: int | None) -> Iterator[tuple[bytes, bool]]:
-    """Whole rows as UTF-8, and whether they are the last."""
+    """Yield blocks of complete rows as UTF-8, each with whether it is the last."""
     with io.TextIOWrapper(_open(path), encoding) as file:
         size = max(size, _HEAD_BYTES) if size else -1
         held = file.read(size).removeprefix("\ufeff")
@@ -112,15 +112,15 @@ def _blocks(path: Path, encoding: str, size: int | None) -> Iterator[tuple[bytes
             while quotes % 2:  # That line break is inside a quoted value.
                 end, later = held.rfind("\n", 0, end - 1) + 1, end
                 quotes -= held.count('"', end, later)
-            if end and len(more) == size:  # A short remainder stays with its neighbour, to tell a footer from data.
+            if end and len(more) == size:  # A short last block joins the one before, as finding a footer needs data.
                 yield held[:end].encode(), False
                 held = held[end:]
             held += more
         yield held.encode(), True
 
 
-def _layout(head: str, separator: str | None) -> _Layout:
-    """Find the separator that splits the most rows evenly, and the header below any title."""
+def _detect_dialect(head: str, separator: str | None) -> _Dialect:
+    """Find the separator that gives the most rows the same width, and the header row below any title."""
     if not re.search(r"[^\s,;|\"]", head):
         raise ValueError("it is empty; it needs at least a header row")
     candidates = []
@@ -139,19 +139,19 @@ def _layout(head: str, separator: str | None) -> _Layout:
         even = sum(len(row) == width for _, row in rows) / len(rows)
         sample = [row for _, row in rows[at + 1 :]]
         candidates.append(((width > 1 and even > 0.2, at < 12, round(even, 1), -at, width), mark, line, header, sample))
-    return _Layout(*max(candidates, key=lambda candidate: candidate[0])[1:])
+    return _Dialect(*max(candidates, key=lambda candidate: candidate[0])[1:])
 
 
-def _parse(content: Path | bytes, layout: _Layout, skip: int, as_text: Callable[[str], bool]) -> pl.DataFrame:
+def _parse(content: Path | bytes, dialect: _Dialect, skip: int, as_text: Callable[[str], bool]) -> pl.DataFrame:
     schema: dict[str, Any] = {}
-    for at, name in enumerate(layout.header):
-        cells = [row[at] for row in layout.sample if at < len(row)]
+    for at, name in enumerate(dialect.header):
+        cells = [row[at] for row in dialect.sample if at < len(row)]
         is_plain = any(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
         is_unsure = any("." in cell for cell in cells) and all(map(_MAYBE_THOUSANDS.fullmatch, cells))
         schema[name or f"\0{at}"] = pl.Float64 if is_plain and not is_unsure and not as_text(name) else pl.String
     return pl.read_csv(
         content,
-        separator=layout.separator,
+        separator=dialect.separator,
         skip_lines=skip,
         has_header=False,
         schema=schema,

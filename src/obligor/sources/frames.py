@@ -1,4 +1,4 @@
-"""Untyped frames: their headers' spelling, and stacking and cutting them."""
+"""Helpers for untyped frames: match column names, concatenate, and read in batches."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,7 +12,7 @@ _CELL_BYTES = 8
 
 @dataclass(frozen=True)
 class Raw:
-    """A table as its source spells it. `separator` is set where that was delimited text."""
+    """A table as read from its source, before typing. `separator` is set if the source was delimited text."""
 
     frame: pl.DataFrame
     separator: str | None = None
@@ -20,7 +20,7 @@ class Raw:
 
 @lru_cache(20_000)
 def fold(name: str) -> str:
-    """A header without the differences that retyping it makes: letter case, spaces and underscores."""
+    """Normalise a column name, so that letter case and spaces versus underscores do not matter."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
@@ -34,7 +34,7 @@ def respell(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
 
 
 def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Stack frames. A column whose type differs between them becomes text, to be typed as a whole."""
+    """Concatenate frames. A column whose type differs between them becomes text, to be parsed later as one."""
     if len(frames) == 1:
         return frames[0]
     if all(frame.schema == frames[0].schema for frame in frames):
@@ -55,7 +55,7 @@ def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 def exactly(names: list[str]) -> pl.Expr:
-    """These columns, though their names may look like patterns."""
+    """Select columns by literal name, even if a name looks like a pattern."""
     return pl.selectors.by_name(names).as_expr()
 
 
@@ -64,7 +64,7 @@ def rows_in(size: int, width: int) -> int:
 
 
 def batches(lazy: pl.LazyFrame, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
-    """At least one, so that a table without rows still shows its columns."""
+    """Yield the wanted columns in batches. An empty table gives one empty batch, so that its columns are known."""
     names = list(filter(is_wanted, lazy.collect_schema()))
     lazy = lazy.select(exactly(names))
     parts = iter(lazy.collect_batches(chunk_size=rows_in(size, len(names))) if size else [lazy.collect()])
@@ -73,14 +73,14 @@ def batches(lazy: pl.LazyFrame, is_wanted: Callable[[str], bool], size: int | No
 
 
 def integers_if_exact(text: pl.Series) -> pl.Series:
-    """Text as integers if that loses nothing, not even a leading zero."""
+    """Cast text to integers if that loses nothing, not even a leading zero. Otherwise return it unchanged."""
     if len(text) and (text[0] or "0")[-1] not in "0123456789":
         return text
     for part in (text.head(100), text) if len(text) > 100 else (text,):
         integers = part.cast(pl.Int64, strict=False)
         if integers.null_count() > part.null_count():
             return text
-        odd = part < "1"  # Only a sign or a zero in front can spell an integer another way.
+        odd = part < "1"  # Only text that starts with a sign or a zero can differ from its integer.
         if odd.any() and not integers.filter(odd).cast(pl.String).equals(part.filter(odd)):
             return text
     return integers

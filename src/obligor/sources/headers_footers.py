@@ -1,4 +1,4 @@
-"""What people put around a table: titles above it, empty rows within it, and totals below it."""
+"""Skip what surrounds a table in a file: titles above it, empty rows within it, and totals below it."""
 
 import re
 from collections import Counter
@@ -10,14 +10,14 @@ _TOTAL_LABEL = r"(?i)^\s*(grand |sub)?(totals?|sum)\s*:?\s*$"
 
 
 def header_row(rows: Sequence[Sequence[str]], width: int) -> int:
-    """The first row that is about as full as the fullest."""
+    """The position of the header: the first row with nearly as many filled cells as the fullest row."""
     filled = [sum(map(bool, row)) for row in rows]
     least = min(max(filled), max(2, 0.6 * max(filled)))
     return next((at for at, row in enumerate(rows) if len(row) >= width and filled[at] >= least), 0)
 
 
 def column_names(header: Sequence[str]) -> list[str]:
-    """A column with no name is a saved row index or a stray separator, and is left out."""
+    """The header's names. A column without one is a saved row index or a stray separator, and is left out."""
     named = [name for name in header if name]
     if repeated := [name for name, count in Counter(named).items() if count > 1]:
         raise ValueError(f"the header has {repeated[0]!r} more than once; give each column its own name")
@@ -40,7 +40,7 @@ def _is_blank(column: pl.Series) -> pl.Series:
 
 
 def without_footer(frame: pl.DataFrame) -> pl.DataFrame:
-    """Drop closing totals and notes: a totals label, or a lone phrase, in a column that otherwise holds no words."""
+    """Drop final rows of totals or notes. They are recognised only if the first column has no other phrases."""
     if frame.width < 2 or frame.dtypes[0] != pl.String:
         return frame
     for _ in range(5):

@@ -54,7 +54,7 @@ def files_of(source: str) -> list[Path]:
             for file in path.rglob("*")
             if file.suffix.lower() in ENDINGS and not any(p[0] in "._~" for p in file.relative_to(path).parts)
         ]
-        # Beside other shards, a workbook is someone's notes or copy.
+        # Next to other data files, a workbook or statistical file is probably notes or a copy.
         found = [file for file in found if file.suffix.lower() not in (*WORKBOOKS, *STATISTICAL)] or found
     else:
         found = [path] if path.exists() else [Path(name) for name in glob.glob(source, recursive=True)]  # noqa: PTH207
@@ -71,12 +71,12 @@ class Piece:
     reading: Reading
     file: Path | None = None
     rows: tuple[int, int] | None = None
-    """The first row, and how many."""
+    """The first row and the number of rows."""
 
     def read(self, wanted: Collection[str] | None, as_text: Collection[str], size: int | None = None) -> Iterator[Raw]:
-        """The `wanted` columns (default: all), whole or about `size` bytes at a time.
+        """Yield the `wanted` columns (None for all), whole or about `size` bytes at a time.
 
-        In text files, the `as_text` ones keep their spelling.
+        In delimited files, the `as_text` columns are never parsed as numbers.
         """
         keep, spelled = None if wanted is None else set(map(fold, wanted)), set(map(fold, as_text))
 
@@ -92,7 +92,9 @@ class Piece:
             else:
                 raws = map(Raw, self._frames(is_wanted, size))
             for raw in raws:
-                folders = {n: v for n, v in self._partitions().items() if is_wanted(n) and n not in raw.frame.columns}
+                folders = {
+                    n: v for n, v in self._folder_columns().items() if is_wanted(n) and n not in raw.frame.columns
+                }
                 yield replace(raw, frame=raw.frame.with_columns(**folders)) if folders else raw
         except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, RuntimeError) as error:
             remedy = _REMEDIES.get(file.suffix.lower(), "") if file else ""
@@ -109,7 +111,7 @@ class Piece:
         return (part for frame in self._with_all_columns() for part in _slices(frame, size))
 
     def _with_all_columns(self) -> Iterable[pl.DataFrame]:
-        """The sources that cannot be scanned: sheets, databases and frames."""
+        """Read a sheet, a database or a frame. These cannot be scanned for only some columns."""
         file, reading = self.file, self.reading
         if file and file.suffix.lower() in WORKBOOKS:
             return [_with_integers(read_sheet(file, reading.sheet))]
@@ -119,8 +121,8 @@ class Piece:
             return map(_with_integers, read_server(reading.source, reading.table, reading.query))
         return [_from_frame(reading.source)]
 
-    def _partitions(self) -> dict[str, pl.Expr]:
-        """The columns that the names of the file's folders give, as in `year=2024/`."""
+    def _folder_columns(self) -> dict[str, pl.Expr]:
+        """The columns given by Hive-style folder names, such as `year=2024/`."""
         if not self.file or not Path(self.reading.source).is_dir():
             return {}
         folders = self.file.relative_to(self.reading.source).parts[:-1]
@@ -133,7 +135,7 @@ def _slices(frame: pl.DataFrame, size: int | None) -> Iterable[pl.DataFrame]:
 
 
 def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
-    """These formats hold every number as a float, a decimal or text, which would turn the id 7 into 7.0."""
+    """Cast columns of whole numbers to integers. Some formats have no such type, and would give the id 7 as 7.0."""
 
     def is_whole(column: pl.Series) -> bool:
         most = 1e15 if column.dtype.is_float() else 9e18
@@ -145,7 +147,7 @@ def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _located(reading: Reading) -> Reading:
-    """With a path as text, and with the sheet or table that a source written as `SOURCE#NAME` names."""
+    """Make the source a string, and split `SOURCE#NAME` into the source and its sheet or table."""
     if not isinstance(reading.source, str | Path):
         return reading
     source = str(reading.source)
@@ -157,9 +159,9 @@ def _located(reading: Reading) -> Reading:
 
 
 def pieces_of(reading: Reading, size: int | None = None, width: int | None = None) -> list[Piece]:
-    """With `size`, a file that allows it is cut into ranges of about that many bytes, when `width` columns are read."""
+    """Split a source into pieces. With `size`, Parquet and Arrow files are cut at `size` bytes of `width` columns."""
     reading = _located(reading)
-    # Only where the rows are: a block's other keys may hold frames, which a task should not have to carry.
+    # Keep only the fields of Reading. A block's others may hold frames, which would be sent with every task.
     reading = Reading.model_construct(**{key: getattr(reading, key) for key in Reading.model_fields})
     if not isinstance(reading.source, str) or is_url(reading.source):
         return [Piece(reading)]
@@ -174,17 +176,17 @@ def pieces_of(reading: Reading, size: int | None = None, width: int | None = Non
 
 
 def files_behind(reading: Reading) -> list[Path]:
-    """None for a frame or a database server."""
+    """The files that a source reads. Empty for a frame or a database server."""
     return [piece.file for piece in pieces_of(reading) if piece.file]
 
 
 def shape_of(file: Path) -> tuple[int, int] | None:
-    """Rows and columns, where the file's format records them."""
+    """The numbers of rows and columns, if the file's format records them."""
     if (scan := _SLICEABLE.get(file.suffix.lower())) is None:
         return None
     try:
         lazy = scan(file)
-        width = len(lazy.collect_schema())  # First, as the scan keeps the footer that this reads.
+        width = len(lazy.collect_schema())  # First, so that the row count reuses the footer that this reads.
         return lazy.select(pl.len()).collect().item(), width
     except (OSError, pl.exceptions.PolarsError) as error:
         raise DataError(f"cannot read {file}: {error}") from None
@@ -199,10 +201,12 @@ def read_source(reading: Reading, *, wanted: Collection[str] | None = None, as_t
 
 
 def check_shards(shards: Sequence[tuple[Path | None, Raw]]) -> None:
-    first, model = shards[0]
+    first_file, first = shards[0]
     for file, shard in shards[1:]:
-        if odd := set(map(fold, shard.frame.columns)) ^ set(map(fold, model.frame.columns)):
-            raise DataError(f"only one of {first} and {file} has the column {min(odd)!r}; shards need equal columns")
+        if odd := set(map(fold, shard.frame.columns)) ^ set(map(fold, first.frame.columns)):
+            raise DataError(
+                f"only one of {first_file} and {file} has the column {min(odd)!r}; shards need equal columns"
+            )
 
 
 def columns_of(reading: Reading) -> list[str]:

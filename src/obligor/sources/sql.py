@@ -16,7 +16,7 @@ from obligor.spec.addresses import VARIABLE, refuse_password
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _ROWS_AT_ONCE = 100_000
-# By what the driver's message holds.
+# Keyed by text to look for in the driver's error. The empty key is the fallback.
 _REMEDIES = {
     "NaiveDate": "a date is zero; in a `query`, select IF(DAY(d) = 0, NULL, d) AS d for each such column d",
     "NaiveTime": "a TIME is no time of day; in a `query`, select TIME_TO_SEC(t) AS t for each such column t",
@@ -33,7 +33,7 @@ def is_sqlite(path: Path) -> bool:
 def _statement(table: str | None, query: str | None, mark: str = '"') -> str:
     if table and not query:
         return "SELECT * FROM " + ".".join(mark + part.replace(mark, 2 * mark) + mark for part in table.split("."))
-    if query and not table:  # As a subquery, it can only read.
+    if query and not table:  # Wrapped as a subquery, so that it cannot change the database.
         return f"SELECT * FROM (\n{query.strip().removesuffix(';')}\n) source_rows"
     raise DataError('a database needs either table = "NAME" or query = "SELECT ...", or its source written as URL#NAME')
 
@@ -68,7 +68,7 @@ def read_sqlite(path: Path, table: str | None, query: str | None) -> Iterator[pl
 
 
 def _with_password(url: str) -> tuple[str, list[str]]:
-    """The URL to connect by, and the secrets that it now holds."""
+    """Fill in the URL's environment variables. Also returns their values, to be masked in errors."""
     if unset := [name for name in VARIABLE.findall(url) if name not in os.environ]:
         raise DataError(f"the database URL needs the environment variable {unset[0]}; set it")
     secrets = [os.environ[name] for name in VARIABLE.findall(url) if os.environ[name]]
@@ -77,14 +77,14 @@ def _with_password(url: str) -> tuple[str, list[str]]:
 
 
 def _postgresql(address: str, statement: str) -> Iterator[pl.DataFrame]:
-    """Its own driver streams, and reports a refused login at once, where ConnectorX waits for half a minute."""
+    """Read with ADBC, which streams and reports a refused login at once. ConnectorX waits for half a minute."""
     from adbc_driver_postgresql.dbapi import connect
 
     with connect(address) as connection, connection.cursor() as cursor:
         cursor.execute(statement)
         batches = cursor.fetch_record_batch()
         for batch in chain([next(batches, None) or batches.schema.empty_table()], batches):
-            # NUMERIC comes as text in a wrapper.
+            # NUMERIC arrives as an extension type that wraps text.
             plain = (getattr(column, "storage", column) for column in batch.columns)
             yield pl.DataFrame([pl.Series(*pair) for pair in zip(batch.schema.names, plain, strict=True)])
 
@@ -99,7 +99,7 @@ def _other_server(address: str, statement: str) -> Iterator[pl.DataFrame]:
         if type(error).__name__ != "PanicException":
             raise
         raise RuntimeError(str(error)) from None
-    # MySQL's BIT(1), its other boolean, comes as a byte.
+    # MySQL's BIT(1) is used as a boolean, but arrives as a byte.
     bits = [column for column in frame if column.dtype == pl.Binary and column.is_in([b"\0", b"\1"]).all()]
     yield frame.with_columns(column.bin.encode("hex") == "01" for column in bits)
 

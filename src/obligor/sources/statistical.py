@@ -15,9 +15,9 @@ from obligor.sources.frames import batches, exactly, rows_in
 
 STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav")
 _TRANSPORT_RECORD = 80
-_STATA_BYTES = 1 << 27  # At a time, as every column is decoded before the wanted ones are picked.
-# Display formats: where the count starts, the seconds in its unit, and what it gives.
-_COUNTS: dict[str, tuple[datetime, float, pl.DataType]] = {
+_STATA_BYTES = 1 << 27  # Read at a time, as every column is decoded before the wanted ones are picked.
+# For each date display format: its epoch, the seconds in one unit, and the resulting type.
+_DATE_FORMATS: dict[str, tuple[datetime, float, pl.DataType]] = {
     r"%-?t?d.*|[EB]8601DA\d*|NLDATE.*|EURDF(DD|DE|MY|WDX|WKX)\d*": (datetime(1960, 1, 1), 86_400, pl.Date()),
     r"%-?t[cC][HhMmSsAaPp:._]+": (datetime(1960, 1, 1), 0.001, pl.Time()),
     r"%-?t[cC].*": (datetime(1960, 1, 1), 0.001, pl.Datetime("us")),
@@ -48,26 +48,26 @@ def read_statistical(file: Path, is_wanted: Callable[[str], bool], size: int | N
         yield part.with_columns(by_display_format(column, formats.get(column.name) or "") for column in part)
 
 
-def _check_length(file: Path, facts: Mapping[str, Any]) -> None:
-    """Of a SAS file whose copying broke off, the reader gives the rows that are left, without a word."""
+def _check_length(file: Path, metadata: Mapping[str, Any]) -> None:
+    """Detect a truncated SAS file, for which the reader would silently return only the remaining rows."""
     ending, length = file.suffix.lower(), file.stat().st_size
-    if ending == ".sas7bdat" and length < facts["header_length"] + facts["page_count"] * facts["page_size"]:
+    if ending == ".sas7bdat" and length < metadata["header_length"] + metadata["page_count"] * metadata["page_size"]:
         raise DataError(f"cannot read {file}: it is shorter than its header says; copy or export it again")
-    if ending == ".xpt" and length % _TRANSPORT_RECORD:  # It has no count of rows to be sure by.
+    if ending == ".xpt" and length % _TRANSPORT_RECORD:  # Only a notice, as the format has no row count to check.
         notice(f"{file} ends inside a record, so it may lack its last rows; copy or export it again")
 
 
-def _read_stata(file: Path, names: list[str], facts: Mapping[str, Any], size: int | None) -> Iterator[pl.DataFrame]:
-    """With pandas, as polars-readstat cuts accented text short before Stata 14 and loses most kinds of date."""
+def _read_stata(file: Path, names: list[str], metadata: Mapping[str, Any], size: int | None) -> Iterator[pl.DataFrame]:
+    """Read with pandas, as polars-readstat truncates accented text before Stata 14 and loses most kinds of date."""
     import pandas
 
-    # pandas takes the text of those older files for Latin-1, which has control codes for these letters of Windows.
+    # pandas decodes those older files as Latin-1, which turns these Windows-1252 letters into control codes.
     codes = bytes(range(0x80, 0xA0))
     letters = list(codes.decode("latin-1")), list(codes.decode("cp1252", "replace"))
     text = pl.col(pl.String).replace("", None)
-    text = text.str.replace_many(*letters) if facts["version"] < 118 else text
-    count = facts["row_count"]
-    rows = min(count, rows_in(size or _STATA_BYTES, len(facts["variables"])))
+    text = text.str.replace_many(*letters) if metadata["version"] < 118 else text
+    count = metadata["row_count"]
+    rows = min(count, rows_in(size or _STATA_BYTES, len(metadata["variables"])))
     try:
         with pandas.read_stata(file, convert_dates=False, convert_categoricals=False, iterator=True) as reader:
             for _ in range(0, count, rows) if count else [0]:
@@ -77,13 +77,13 @@ def _read_stata(file: Path, names: list[str], facts: Mapping[str, Any], size: in
 
 
 def by_display_format(column: pl.Series, shown: str) -> pl.Series:
-    """Stata, SAS and SPSS keep a date as a plain count, and only its display format says of what."""
+    """Convert numbers to dates or times if their display format says so. These files store dates as plain counts."""
     if not column.dtype.is_numeric():
         return column
     if re.fullmatch("%-?tm.*", shown):
         months = pl.lit(column).cast(pl.Int64, strict=False)
         return pl.select(pl.date(1960 + months // 12, months % 12 + 1, 1).alias(column.name)).to_series()
-    for pattern, (origin, seconds, kind) in _COUNTS.items():
+    for pattern, (origin, seconds, kind) in _DATE_FORMATS.items():
         if re.fullmatch(pattern, shown):
             since = (column.cast(pl.Float64) * (seconds * 1e6)).round().cast(pl.Int64, strict=False)
             return (since.cast(pl.Duration("us")) + origin).cast(kind)

@@ -1,4 +1,4 @@
-"""Point many tables at another extract at once, by swapping a piece of their paths."""
+"""Point many tables at another extract at once, by replacing part of their paths."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from obligor.spec.reading import Reading
 
 
 def swapped_sources(spec: Spec, swap: Mapping[str, str]) -> dict[str, str]:
-    """The new path of each table whose own holds one of the old texts."""
+    """The new path of each table whose path contains a key of `swap`, which maps old text to new."""
     readings: dict[str, Reading] = dict(spec.tables)
     readings |= {name: part for block in spec.blocks.values() for name, part in block.append.items()}
     # A table that was made at fit is kept with the model, and is not read from its source again.

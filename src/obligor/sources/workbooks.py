@@ -15,7 +15,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEAD_ROWS = 100
 _DAYS_ZERO = (date(1899, 12, 31), date(1904, 1, 1))
 
-# Without a handler, its remark on each empty column would be printed.
+# Without a handler, fastexcel prints a warning for each empty column.
 logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
@@ -59,7 +59,7 @@ def read_sheet(path: Path, sheet: str | None) -> pl.DataFrame:
     except ValueError as error:
         raise DataError(f"cannot read {path}: {error}") from None
     columns = zip(_body(path, book, name, at + 1, rows[at]), rows[at], strict=True)
-    frame = pl.DataFrame([_with_clock(column).alias(title) for column, title in columns if title])
+    frame = pl.DataFrame([_restore_time_of_day(column).alias(title) for column, title in columns if title])
     return without_footer(without_empty_rows(frame))
 
 
@@ -76,9 +76,9 @@ def _body(path: Path, book: Any, sheet: str, skip: int, header: list[str]) -> pl
         ) from None
 
 
-def _with_clock(column: pl.Series) -> pl.Series:
-    """A time of day comes dated on the workbook's day zero. Read as a date, its age would give away the cutoff."""
+def _restore_time_of_day(column: pl.Series) -> pl.Series:
+    """Excel stores a time of day on its day zero. Drop that date, as an age computed from it reveals the cutoff."""
     if column.dtype != pl.Datetime or not column.dt.date().is_in(_DAYS_ZERO).all():
         return column
-    # Only zeros are more likely unknown dates than midnights.
+    # A column of only zeros more likely holds unknown dates than midnights.
     return column.dt.time() if (column.dt.time() != time()).any() else column

@@ -26,10 +26,10 @@ class Database:
     schema: Schema
     tables: dict[str, Table]
     ids: pl.DataFrame
-    """The cases' id columns as the user spelled them."""
+    """The cases' id columns, exactly as the user wrote them."""
     notes: list[str] = field(default_factory=list)
     covered: np.ndarray | None = None
-    """Where a history holds the rows of only some cases: those cases."""
+    """If the histories in memory hold the rows of only some cases, the positions of those cases."""
 
     @property
     def cases(self) -> Table:
@@ -40,19 +40,19 @@ class Database:
         return self.cases.columns[self.spec.cases.time] if self.spec.cases.time else None
 
     def newest(self, name: str) -> pl.Series:
-        """A dated table's latest time, if it has any, also where only some of its rows are here."""
+        """The latest time in the whole table, even if only part is in memory. Empty if no row has a time."""
         table, time = self.tables[name], self.spec.tables[name].time
         if table.whole and isinstance(time, LookedUp):
             return self.tables[time.table].newest(time.column)
         return table.newest(time if isinstance(time, str) else MADE_TIME)
 
     def with_cases(self, rows: np.ndarray) -> Database:
-        """The same tables with only these cases."""
+        """A copy that has only these cases, and the same linked tables."""
         return replace(self, tables=self.tables | {CASES: self.cases.take(rows)}, ids=self.ids[rows], covered=None)
 
 
 class Typed(NamedTuple):
-    """A source's columns in their frozen types, but not yet cleaned, derived from or put on the model's clock."""
+    """A source's columns in their frozen types, before cleaning, deriving and time zone conversion."""
 
     columns: Iterable[pl.Series]
     height: int

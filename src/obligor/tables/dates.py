@@ -1,4 +1,4 @@
-"""Dates and times as people spell them, and their zones."""
+"""Parse dates and times in common formats, and convert between time zones."""
 
 import re
 from contextlib import suppress
@@ -12,9 +12,9 @@ from obligor.tables.text import as_text, refuse_unread, without_blanks
 
 Precision = Literal["instant", "day", "month"]
 
-_CLOCK = r"(?i)[T\s:,]+(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([ap]m)?\s*(Z|UTC|[-+]\d\d(?::?\d\d)?)?$"
-# Spellings of the day, after every run of separators has become one dash and month names are cut short.
-_SHAPES = {
+_TIME_OF_DAY = r"(?i)[T\s:,]+(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([ap]m)?\s*(Z|UTC|[-+]\d\d(?::?\d\d)?)?$"
+# Date formats by regex, after `_day_part` has made all separators dashes and shortened month names.
+_FORMATS = {
     r"\d{4}-\d\d?-\d\d?": ["%Y-%m-%d"],
     r"\d\d?-\d\d?-\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
     r"\d\d?-\d\d?-\d\d": ["%d-%m-%y", "%m-%d-%y"],
@@ -33,13 +33,17 @@ _MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 
 
 def _day_part(text: pl.Series) -> pl.Series:
-    day = text.str.replace(_CLOCK, "").str.to_lowercase().str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
+    day = (
+        text.str.replace(_TIME_OF_DAY, "")
+        .str.to_lowercase()
+        .str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
+    )
     day = day.str.replace(r"(\d)(st|nd|rd|th)\b", "$1").str.replace(_MONTH_NAME, "-$1-")
     return day.str.replace_all(r"[-/.,\s]+", "-").str.strip_chars("-")
 
 
-def _since_1970(text: pl.Series) -> pl.Series:
-    """Seconds, or milliseconds where as seconds they would lie beyond the year 5000."""
+def _parse_unix_time(text: pl.Series) -> pl.Series:
+    """Parse Unix times: as seconds, or as milliseconds if seconds would give a year beyond 5000."""
     count = text.cast(pl.Int64, strict=False)
     micros = pl.when(count.abs() < 10**11).then(count * 10**6).when(count.abs() < 10**14).then(count * 10**3)
     return pl.select(micros.cast(pl.Datetime("us")).alias(text.name)).to_series()
@@ -47,28 +51,28 @@ def _since_1970(text: pl.Series) -> pl.Series:
 
 def _strptime(text: pl.Series, spelling: str) -> pl.Series:
     if spelling == "%s":
-        return _since_1970(text)
+        return _parse_unix_time(text)
     if not re.search("%[-_]?[dejFDs+]", spelling):  # Polars needs a day.
         text, spelling = text + " 01", spelling + " %d"
     return text.str.to_datetime(spelling, time_unit="us", strict=False, cache="%S" not in spelling)
 
 
-def _as_spelled(text: pl.Series, spelling: str) -> pl.Series:
-    """Without the dates whose closing year has two digits, which `%Y` would put in the first century."""
+def _parse_declared(text: pl.Series, spelling: str) -> pl.Series:
+    """Parse in a declared format. A two-digit year at the end gives null, as `%Y` would read 24 as AD 24."""
     times = _strptime(text, spelling)
     return times.set((times.dt.year() < 100).fill_null(False), None) if re.match(r"%-?[dmbB].*%Y", spelling) else times
 
 
 def share_dated(text: pl.Series) -> float:
-    """The share of these filled cells that spell a date. Bare digits could be anything, so they do not count."""
+    """The share of these non-null values that are dates. Plain digits could be anything, so they do not count."""
     day = _day_part(text.filter(text.str.contains(r"\d") & text.str.contains(r"[-/ a-zA-Z]|\..*\.")))
     return _read_days(day, 0).fill_null(_read_days(day, -1)).count() / len(text)
 
 
 def _read_days(day: pl.Series, choice: int) -> pl.Series:
-    """Read each cell by its shape. `choice` is 0 for day first and -1 for month first."""
+    """Parse each cell in the format that it matches. `choice` is 0 for day first and -1 for month first."""
     days = pl.repeat(None, len(day), dtype=pl.Datetime("us"), eager=True)
-    for shape, spellings in _SHAPES.items():
+    for shape, spellings in _FORMATS.items():
         if days.null_count() == day.null_count():
             break
         if (fits := day.str.contains(f"^(?:{shape})$").fill_null(False)).any():
@@ -77,10 +81,10 @@ def _read_days(day: pl.Series, choice: int) -> pl.Series:
 
 
 def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing: list[str]) -> pl.Series:
-    """Read a column as datetimes, zoned only if it carries a zone. A declared `spelling` is tried first."""
+    """Parse a column as datetimes, with a zone only if the values have one. The format `spelling` is tried first."""
     if column.dtype.is_temporal() and column.dtype != pl.Time and column.dtype != pl.Duration:
         return column.dt.cast_time_unit("us") if column.dtype == pl.Datetime else column.cast(pl.Datetime("us"))
-    if (times := _all_alike(as_text(column), spelling)) is not None:
+    if (times := _parse_uniform(as_text(column), spelling)) is not None:
         return times
     distinct = column.unique()
     if len(distinct) < len(column) / 2:
@@ -90,8 +94,8 @@ def parse_dates(column: pl.Series, where: str, *, spelling: str | None, missing:
     return _parse_text(without_blanks(column, missing), where, spelling)
 
 
-def _all_alike(text: pl.Series, spelling: str | None) -> pl.Series | None:
-    """The quick way, for a column that is wholly in the declared spelling or in one ISO spelling."""
+def _parse_uniform(text: pl.Series, spelling: str | None) -> pl.Series | None:
+    """The fast path for a column that is all in the declared format or in one ISO format. Otherwise None."""
     first = str(text[0] if len(text) and text[0] else text.drop_nulls().first())
     iso = re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d+))?)?", first)
     if iso and "%Y-%d" not in (spelling or ""):
@@ -115,17 +119,17 @@ def _parse_text(text: pl.Series, where: str, spelling: str | None) -> pl.Series:
     if spelling:
         try:
             padded = text.str.zfill(6) if spelling == "%y%m%d" else text  # Read as a number, 050131 lost its zero.
-            times = _as_spelled(padded, spelling)
+            times = _parse_declared(padded, spelling)
         except pl.exceptions.PolarsError as error:
             raise DataError(f"{where}: cannot use the date spelling {spelling!r}: {error}") from None
         if times.null_count() == text.null_count():
             return times
         rest = text.set(times.is_not_null(), None)
     day = _day_part(rest)
-    days = _settle_order(day, rest, where, spelling)
+    days = _day_or_month_first(day, rest, where, spelling)
     if spelling and times is not None and times.dtype == days.dtype:
-        days = days.fill_null(_as_spelled(rest.str.replace(_CLOCK, ""), spelling))
-    read = _add_clock(days, rest, where)
+        days = days.fill_null(_parse_declared(rest.str.replace(_TIME_OF_DAY, ""), spelling))
+    read = _add_time_of_day(days, rest, where)
     read = read if times is None or times.dtype != read.dtype else times.fill_null(read)
     remedy = f'correct it, list it under `missing`, or give the spelling, such as dates = {{ {text.name} = "%y%m%d" }}'
     if not read.count() and text.str.contains(r"^\d{5}([.,]\d+)?$").all():
@@ -134,7 +138,7 @@ def _parse_text(text: pl.Series, where: str, spelling: str | None) -> pl.Series:
     return read.alias(text.name)
 
 
-def _settle_order(day: pl.Series, text: pl.Series, where: str, spelling: str | None) -> pl.Series:
+def _day_or_month_first(day: pl.Series, text: pl.Series, where: str, spelling: str | None) -> pl.Series:
     day_first = _read_days(day, 0)
     if not day.str.contains(r"^\d\d?-\d\d?-").any():
         return day_first
@@ -154,10 +158,10 @@ def _settle_order(day: pl.Series, text: pl.Series, where: str, spelling: str | N
     return day_first
 
 
-def _add_clock(days: pl.Series, text: pl.Series, where: str) -> pl.Series:
+def _add_time_of_day(days: pl.Series, text: pl.Series, where: str) -> pl.Series:
     if not text.str.contains(":", literal=True).any():
         return days
-    clock, half, zone = text.str.extract_groups(_CLOCK).struct.unnest()
+    clock, half, zone = text.str.extract_groups(_TIME_OF_DAY).struct.unnest()
     parts = clock.str.replace(",", ".").str.split_exact(":", 2).struct.unnest().cast(pl.Float64).fill_null(0)
     hour, minute, second = parts
     hour = (hour % 12 + 12 * (half.str.to_lowercase() == "pm").cast(pl.Float64)).fill_null(hour)
@@ -179,7 +183,7 @@ def wall_clock(times: pl.Series) -> pl.Series:
 
 
 def dates_among(values: list[str], spelling: str | None) -> list[datetime]:
-    """Those of the values that spell a date."""
+    """Parse the values that are dates, and skip the others."""
     found = []
     for value in values:
         with suppress(DataError):
@@ -188,9 +192,9 @@ def dates_among(values: list[str], spelling: str | None) -> list[datetime]:
 
 
 def in_zone(times: pl.Series, zone: str | None, where: str, *, are_days: bool = False) -> pl.Series:
-    """Put times on the model's clock: convert those with a zone, and read the others as local.
+    """Put times in `zone`: convert those that have a zone, and take the others as local times there.
 
-    With `are_days`, midnight in another zone names that day, as where JSON turned a date into "...T00:00:00Z".
+    With `are_days`, midnight in another zone keeps its date, because JSON often writes a date as "...T00:00:00Z".
     """
     if zone_of(times) == zone:
         return times
@@ -202,12 +206,12 @@ def in_zone(times: pl.Series, zone: str | None, where: str, *, are_days: bool = 
             return converted
         return in_zone(wall, zone, where).zip_with((wall.dt.truncate("1d") == wall).fill_null(False), converted)
     local = times.dt.replace_time_zone(zone, ambiguous="latest", non_existent="null")
-    # A time in the hour that the clocks skip is read as the hour after.
+    # A time that daylight saving skips is moved an hour later.
     return local.fill_null(times.dt.offset_by("1h").dt.replace_time_zone(zone, ambiguous="latest", non_existent="null"))
 
 
 def precision_of(times: pl.Series, *, is_date: bool = False) -> Precision:
-    """The finest unit that a column uses. One or two firsts of a month may be chance, so months need three."""
+    """The finest unit that a column uses. "month" needs three distinct dates, as fewer may be firsts by chance."""
 
     def all_start(unit: str) -> bool:
         return all((part.dt.truncate(unit) == part).all() for part in (times.head(1000), times))

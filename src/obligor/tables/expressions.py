@@ -1,4 +1,4 @@
-"""Users' SQL expressions over one row."""
+"""Compile and evaluate the SQL expressions of a spec. Each may read only one row."""
 
 import re
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def _as_label(quoted: str) -> str:
 
 @cache
 def expression(sql: str) -> pl.Expr:
-    """Compile SQL. Labels are held in lower case, so quoted text is lowered too, unless it spells a date."""
+    """Compile SQL. Labels are stored in lower case, so string literals are lowered too, except date formats."""
     if across := _ACROSS_ROWS.search(re.sub(f'{_LITERAL}|"[^"]*"', "", sql)):
         raise SpecError(
             f"{sql!r}: {across[1] or across[2]} reads other rows, which could be later ones; "
@@ -54,7 +54,7 @@ def evaluate(sql: str, columns: Mapping[str, pl.Series], height: int) -> pl.Seri
     """The expression's value for each row: a float, text or a datetime. A difference of dates is in days."""
     if unknown := [name for name in inputs(sql) if name not in columns]:
         raise SpecError(f"{sql!r}: no column {unknown[0]!r}; {did_you_mean(unknown[0], columns)}")
-    # Keys keep their letter case in a table, so they are lowered here to meet the quoted text.
+    # Keys keep their letter case in a table, so they are lowered here to match the string literals.
     read = {name: columns[name] for name in inputs(sql)} or {"": pl.zeros(height, eager=True)}
     frame = pl.DataFrame({name: c.str.to_lowercase() if c.dtype == pl.String else c for name, c in read.items()})
     try:

@@ -155,7 +155,7 @@ def _record_spelling(column: Column, raw: pl.Series, typed: pl.Series, sentinels
 
 
 def _largest_share(numbers: pl.Series, sentinels: list[float]) -> float:
-    """Twice the largest percentage, and 100% at least."""
+    """The largest plausible value: twice the largest seen at fit, and at least 100%."""
     return max([1.0, *(2 * numbers.filter(numbers.is_finite() & ~numbers.is_in(sentinels)).abs()).top_k(1)])
 
 

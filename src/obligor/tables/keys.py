@@ -8,7 +8,7 @@ from obligor.sources.frames import integers_if_exact
 from obligor.tables.text import BLANK_LABELS, any_holds, as_text
 
 _PADDING = r"^0+(\d+)$"
-_UNTIDY = r"^\s|\s$|^\D{0,4}$|^-?\d+[.,]"  # Text that may be padded, a blank or a float.
+_UNTIDY = r"^\s|\s$|^\D{0,4}$|^-?\d+[.,]"  # Text that may have spaces around it, be a blank, or be a float.
 
 
 def parse_key(column: pl.Series, where: str) -> pl.Series:
@@ -48,7 +48,7 @@ def zeros_matter(key: pl.Series) -> bool:
 
 
 def comparable(left: pl.Series, right: pl.Series, *, keep_zeros: bool = False) -> tuple[pl.Series, pl.Series]:
-    """Two key columns in one type. "007" meets 7, as after a spreadsheet, unless a column holds both."""
+    """Cast two key columns to one type. "007" matches 7, as spreadsheets drop zeros, unless a column has both."""
     if left.dtype == right.dtype != pl.String:
         return left.cast(pl.Int64), right.cast(pl.Int64)
     sides = as_text(left), as_text(right)

@@ -1,4 +1,4 @@
-"""Lay scores out as their receiver wants them: chosen columns, under its names."""
+"""Choose and rename the columns of a table of scores."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from obligor.tables.schema import Schema
 
 
 class OutputColumns:
-    """Each entry is a column's name, or `NEW=OLD` to rename it. No entries leave the scores as they are."""
+    """Each entry is a column's name, or `NEW=OLD` to rename it. With no entries, the scores are left as they are."""
 
     def __init__(self, entries: Sequence[str]) -> None:
         pairs = [(new.strip(), (old or new).strip()) for new, _, old in (entry.partition("=") for entry in entries)]
@@ -22,7 +22,7 @@ class OutputColumns:
             raise DataError(f"the columns {list(entries)} need different names; write each as NAME or NEW=OLD")
 
     def carried(self, scored: Sequence[str], spec: Spec, schema: Schema, sources: Mapping[str, Any]) -> pl.DataFrame:
-        """The columns that are asked for and that only the cases' source has, as it spells them."""
+        """Read the requested columns that the scores lack from the cases' source, with their values unchanged."""
         wanted = set(self.columns.values()).difference(scored)
         if not wanted or sources[CASES] is None:
             return pl.DataFrame()

@@ -1,4 +1,4 @@
-"""Read a spec's tables into a database: deciding their types at fit, or holding them to those types."""
+"""Read a spec's tables into a database: inferring their schema at fit, or applying a saved one at scoring."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any

@@ -1,10 +1,10 @@
-"""Undated tables: lookups, or histories without time."""
+"""Tell whether an undated table is a lookup, with one row per key, and merge a lookup's repeated rows."""
 
 import polars as pl
 
 from obligor.tables.table import Table
 
-_FEW_CONFLICTS = 0.02  # The share of keys that may disagree with themselves before the table is a history.
+_FEW_CONFLICTS = 0.02  # If a larger share of keys have conflicting rows, the table is a history.
 
 
 def _keyed(table: Table, keys: list[str]) -> pl.DataFrame:
@@ -20,7 +20,7 @@ def is_lookup(table: Table, keys: list[str]) -> bool:
     distinct = frame.n_unique(keys)
     if distinct == frame.height:
         return True
-    if frame.width == len(keys):  # With nothing but keys, repeats are all that the table has to say.
+    if frame.width == len(keys):  # In a table of only keys, the number of repeats is the information.
         return False
     return _conflicts(frame, keys) <= max(_FEW_CONFLICTS * distinct, distinct >= 10)
 

@@ -1,4 +1,4 @@
-"""Numbers as people spell them."""
+"""Parse numbers written with thousands marks, decimal commas, currencies, percent signs or units."""
 
 from collections.abc import Iterable
 
@@ -7,8 +7,8 @@ import polars as pl
 from obligor.errors import DataError
 from obligor.tables.text import FALSE, TRUE, refuse_unread, without_blanks
 
-_ORNAMENTS = r"(?i)[\s'\u2019$\u20ac\u00a3\u00a5\u20b9%]|\b(usd|eur|gbp|chf|czk)\b"
-_SPELLED = {
+_SYMBOLS = r"(?i)[\s'\u2019$\u20ac\u00a3\u00a5\u20b9%]|\b(usd|eur|gbp|chf|czk)\b"
+_PATTERNS = {
     ".": r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})?(\.\d*)?([eE][-+]?\d+)?$",
     ",": r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][-+]?\d+)?$",
 }
@@ -16,26 +16,26 @@ _TRUTH = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
 
 
 def _bare(text: pl.Series) -> pl.Series:
-    """Without currency, spacing and percent signs, and with any minus in front."""
-    signed = text.str.replace_all(_ORNAMENTS, "").str.replace("\u2212", "-", literal=True)
+    """Remove currencies, spaces and percent signs, and turn "(5)" or "5-" into "-5"."""
+    signed = text.str.replace_all(_SYMBOLS, "").str.replace("\u2212", "-", literal=True)
     return signed.str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
 
 
 def _read(bare: pl.Series, decimal: str) -> pl.Series:
     plain = bare.str.replace_all(",", "") if decimal == "." else bare.str.replace_all(r"\.", "").str.replace(",", ".")
-    is_spelled = bare.str.contains(_SPELLED[decimal] + "|^(?i)[-+]?inf(inity)?$").fill_null(False)
-    return plain.cast(pl.Float64, strict=False).set(~is_spelled, None)
+    is_number = bare.str.contains(_PATTERNS[decimal] + "|^(?i)[-+]?inf(inity)?$").fill_null(False)
+    return plain.cast(pl.Float64, strict=False).set(~is_number, None)
 
 
 def share_numeric(text: pl.Series) -> float:
-    """The share of these filled cells that spell a number under either decimal mark."""
+    """The share of these non-null values that are numbers, under whichever decimal mark fits more of them."""
     bare = _bare(text)
-    return max(_read(bare, mark).count() for mark in _SPELLED) / len(text)
+    return max(_read(bare, mark).count() for mark in _PATTERNS) / len(text)
 
 
 def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
-    """The mark that a table's numbers show beyond doubt, if any: 1,5 and 1.5 do; 1,500 does not."""
-    votes = dict.fromkeys(_SPELLED, 0)
+    """The decimal mark that most of a table's unambiguous numbers use, if any. 1,5 is unambiguous; 1,500 is not."""
+    votes = dict.fromkeys(_PATTERNS, 0)
     for column in columns:
         if column.dtype.is_float():
             votes["."] += int((column.head(1000) % 1 > 0).sum())
@@ -49,7 +49,7 @@ def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
 
 
 def marks_used(text: pl.Series, numbers: pl.Series) -> tuple[str | None, bool]:
-    """The decimal mark by which text became these numbers, unless it was plain, and whether dots marked thousands."""
+    """The decimal mark that `text` was parsed with (None for plain numbers), and whether dots marked thousands."""
     is_marked = text.str.contains(r"\d[.,]\d") & numbers.is_not_null()
     text, numbers = text.filter(is_marked), numbers.filter(is_marked)
     if text.is_empty():
@@ -75,7 +75,7 @@ def refuse_lost_percent_signs(
 def parse_numbers(
     column: pl.Series, where: str, *, missing: list[str], decimal: str | None, plain_is_safe: bool, per_cent: float
 ) -> pl.Series:
-    """Read text as floats. `decimal` settles what the column itself leaves open; "5%" is 5 * `per_cent`."""
+    """Parse text as floats. `decimal` is used where the values are ambiguous, and "5%" is 5 * `per_cent`."""
     if plain_is_safe and decimal != ",":
         plain = column.cast(pl.Float64, strict=False)
         if plain.null_count() == column.null_count():
@@ -100,14 +100,14 @@ def parse_numbers(
 
 
 def widened(numbers: pl.Series) -> pl.Series:
-    """32-bit floats as decimals: a plain cast makes 0.7 into 0.69999999, which misses sentinels, steps and limits."""
+    """Widen 32-bit floats to short decimals. A plain cast makes 0.7 into 0.69999999, which no longer equals 0.7."""
     exact = numbers.cast(pl.Float64)
     short = exact.round_sig_figs(7)
     return short.zip_with((short.cast(pl.Float32) == numbers).fill_null(False), exact)
 
 
 def first_number(column: pl.Series, missing: list[str], decimal: str | None) -> pl.Series:
-    """The first number inside each text. "< 1 year" reads as just under 1, to stay apart from "1 year"."""
+    """The first number in each text. "< 1 year" gives 0.5, so that it differs from "1 year"."""
     text = without_blanks(column, missing)
     numbers = text.str.extract(r"(-?\d+(?:\.\d+)?)").cast(pl.Float64)
     if decimal:
@@ -120,7 +120,7 @@ def units_of(text: pl.Series) -> pl.Series:
 
 
 def refuse_other_units(text: pl.Series, where: str, unit: str) -> None:
-    """Only initials are compared, so that "yr" passes for "year"."""
+    """Refuse values in another unit than at fit. Only first letters are compared, so "yr" passes for "year"."""
     if len(rows := (~units_of(text).str.starts_with(unit[0])).arg_true()):
         raise DataError(
             f"{where}, row {rows[0] + 1:,}: {text[rows[0]]!r:.80} is not in the unit that this column had at fit, "
@@ -129,6 +129,6 @@ def refuse_other_units(text: pl.Series, where: str, unit: str) -> None:
 
 
 def holds_one_unit(text: pl.Series) -> bool:
-    """Whether the texts are a number and one and the same word, as in "36 months" or "10+ years"."""
+    """Whether the values are numbers that all have the same unit, as in "36 months" or "10+ years"."""
     units = units_of(text)
     return units.n_unique() - units.has_nulls() == 1 and text.filter(units.is_null()).n_unique() <= 1

@@ -25,7 +25,7 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 def matches(name: str, patterns: Collection[str]) -> bool:
-    """Whether a name is listed, exactly or by a pattern in which `*` stands for any text and `{digit}` for one."""
+    """Whether a name is listed, exactly or by a pattern in which `*` is any text and `{digit}` is one digit."""
     return any(_fits(name, pattern) for pattern in patterns)
 
 
@@ -36,7 +36,7 @@ def setting_for[Setting](name: str, settings: Mapping[str, Setting]) -> Setting 
 
 
 class ColumnParser:
-    """Types the columns of one raw table under its block of the spec."""
+    """Parses and cleans the columns of one table, following its block of the spec."""
 
     def __init__(self, table: str, block: Block, raw: Raw = _NO_ROWS) -> None:
         self.table, self.block, self.raw = table, block, raw
@@ -53,7 +53,7 @@ class ColumnParser:
         return self.block.decimal or (numbers.decimal_mark(self.raw.frame) if self.raw.separator else None)
 
     def _decimal(self, text: pl.Series, declared: Column) -> str | None:
-        """What the spec or the file says, else what the column's marks meant at fit, else what the separator hints."""
+        """The decimal mark: from the spec or this file, else as seen at fit, else a dot in a comma-separated file."""
         if self._tables_decimal:
             return self._tables_decimal
         if declared.decimal and (declared.dot_groups or any_holds(text, ",")):
@@ -61,7 +61,7 @@ class ColumnParser:
         return "." if self.raw.separator == "," else None
 
     def read(self, column: pl.Series, declared: Column) -> pl.Series:
-        """The column in its frozen type. Numbers still hold their sentinels, and dates their own zone."""
+        """Parse a column into its frozen type. Numbers still hold their sentinels, and dates keep their own zone."""
         typed, name = self._typed(column, declared), column.name
         if largest := declared.largest_share:
             numbers.refuse_lost_percent_signs(column, typed, self.where(name), largest, self.sentinels(name))

@@ -19,7 +19,7 @@ SOURCE, BLOCK = "source", "block"
 
 
 class BlockReader:
-    """Reads blocks. A file that serves as several tables is read once."""
+    """Reads the sources of a spec's blocks. A file that several blocks use is read only once."""
 
     def __init__(self, replacements: Mapping[str, Any], schema: Schema | None = None) -> None:
         self._replacements, self._schema = replacements, schema
@@ -45,7 +45,7 @@ class BlockReader:
 
 
 def readings_of(name: str, block: Block, replacements: Mapping[str, Any]) -> dict[str, Reading]:
-    """Where a block's own source and its appended ones are now."""
+    """A block's own source and its appended ones, by name, with any replacements applied."""
     parts: dict[str, Reading] = {name: block, **block.append}
     parts = {part: reading.at(replacements.get(part, reading.source)) for part, reading in parts.items()}
     if lost := [part for part, reading in parts.items() if reading.source is None]:
@@ -54,7 +54,7 @@ def readings_of(name: str, block: Block, replacements: Mapping[str, Any]) -> dic
 
 
 def before_reshaping(block: Block, columns: Collection[str], *, whole: bool = True) -> Collection[str]:
-    """These columns, and what the sources call them. `whole` adds all that are stacked or renamed."""
+    """These columns, plus their names before stacking and renaming. `whole` adds every stacked or renamed column."""
     if not block.append and not block.stack:
         return columns
     stacked = {old for pairs in block.stack.values() for new, old in pairs.items() if whole or new in columns}
@@ -63,7 +63,7 @@ def before_reshaping(block: Block, columns: Collection[str], *, whole: bool = Tr
 
 
 def required_columns(block: Block, columns: Collection[str]) -> list[str]:
-    """What a reshaped block's own source must hold, to give these columns."""
+    """The columns that a block's own source must have for reshaping to produce `columns`."""
     made = {SOURCE, BLOCK, *(shared for pairs in block.stack.values() for shared in pairs)}
     return list(dict.fromkeys([*(column for column in columns if column not in made), *_paired(block)]))
 
@@ -73,7 +73,7 @@ def _paired(block: Block) -> list[str]:
 
 
 def reshaped(name: str, block: Block, part: str, raw: Raw, schema: Schema | None) -> Raw:
-    """Rows of one of a block's sources, in the block's own columns."""
+    """Rename and stack the rows of `part`, one of the block's sources, so that they have the block's columns."""
     frame = raw.frame
     if odd := [column for column in frame.columns if column == "*" or (column[:1], column[-1:]) == ("^", "$")]:
         raise DataError(f"table {name!r}: the column name {odd[0]!r} would be read as a pattern; rename it")

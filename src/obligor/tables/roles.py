@@ -1,4 +1,4 @@
-"""What the spec asks of each column of a block."""
+"""The role that the spec gives each column: key, date, target and so on."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from obligor.spec.loading import place
 from obligor.tables.expressions import CUTOFF, inputs
 from obligor.tables.parsing import matches
 
-MADE_TIME = "(time)"  # The column that holds a time put together from others.
+MADE_TIME = "(time)"  # The name of a time column that is built from other columns.
 _COLUMN_SETTINGS = "dates missing ignore trust scheduled categories numbers ordered ranges fill round"
 
 
@@ -23,11 +23,11 @@ class Roles:
     keys: list[str]
     dates: list[str]
     structure: list[str]
-    """Needed to link and order the rows, whichever features are computed."""
+    """Columns that link and order the rows. They are read whichever features are computed."""
     labelling: list[str]
-    """Needed only to fit or to judge a model. Nothing derived from these may be a feature."""
+    """Columns used only to fit or evaluate a model. Nothing derived from them may be a feature."""
     mentioned: dict[str, list[str]]
-    """Column names and patterns, by the key of the spec that gives them."""
+    """The column names and patterns in the spec, grouped by the setting that lists them."""
 
     @property
     def as_text(self) -> list[str]:
@@ -39,10 +39,10 @@ def roles(spec: Spec, name: str) -> Roles:
     block = spec.blocks[name]
     links = [column for child in spec.children(name) for column in spec.tables[child].key]
     mentioned = {key: list(getattr(block, key)) for key in _COLUMN_SETTINGS.split()} | {"a linked table's key": links}
-    lent = [t.time.column for t in spec.tables.values() if isinstance(t.time, LookedUp) and t.time.table == name]
+    looked_up = [t.time.column for t in spec.tables.values() if isinstance(t.time, LookedUp) and t.time.table == name]
     if name == CASES:
         cases = spec.cases
-        dates = [*_given(cases.time), *lent]
+        dates = [*_given(cases.time), *looked_up]
         keys = [*cases.id, *links, *cases.entity, *_given(cases.group)]
         labelling = [*_given(cases.target, cases.weight), *cases.protected]
         mentioned |= {"id": cases.id, "time": dates, "entity": cases.entity, "group": _given(cases.group)}
@@ -50,20 +50,20 @@ def roles(spec: Spec, name: str) -> Roles:
         mentioned["target"] = [] if cases.label or cases.events or cases.target_table else _given(cases.target)
         return Roles(keys, dates, [*cases.id, *links, *dates], labelling, mentioned)
     table = spec.tables[name]
-    dates = [*_given(table.time if isinstance(table.time, str) else None, table.known, table.valid_to), *lent]
+    dates = [*_given(table.time if isinstance(table.time, str) else None, table.known, table.valid_to), *looked_up]
     numbers = [table.time.year, table.time.month] if isinstance(table.time, YearMonth) else []
     numbers += [table.offset.column] if table.offset else []
     keys = [*table.key.values(), *links, *(table.record or []), *_given(table.embed)]
     mentioned |= {"key": keys[: len(table.key)], "time": [*dates, *numbers], "order": table.order}
     mentioned |= {"record": table.record or [], "embed": _given(table.embed)}
     structure = [*keys, *dates, *numbers, *table.order]
-    # A column that links the same file under another key is an id here too.
-    twins = [t for t in spec.tables.values() if t.identity == table.identity]
-    others = [column for twin in twins for column in twin.key.values()]
+    # If another block reads the same file with a different key, that column is a key here too.
+    same_file = [t for t in spec.tables.values() if t.identity == table.identity]
+    others = [column for other in same_file for column in other.key.values()]
     others += [each.per for each in table.features if each.per and each.per != table.parent]
     labelling = spec.cases.protected
     if any(matches(key, labelling) for step in spec.path(name) for key in spec.tables[step].key):
-        labelling = [EVERY_COLUMN]  # What is looked up by a protected column stands in for it.
+        labelling = [EVERY_COLUMN]  # Anything joined by a protected column is a proxy for it.
     if name == spec.cases.target_table:
         mentioned["target"] = _given(spec.cases.target)
         labelling = [*mentioned["target"], EVERY_COLUMN]
@@ -107,7 +107,7 @@ def unknown_columns(spec: Spec, name: str, role: Roles, present: Collection[str]
 
 
 def with_inputs(derive: dict[str, str], names: Collection[str]) -> set[str]:
-    """These columns, and all that they are derived from."""
+    """These columns, plus every column that they are derived from."""
     found = set(names)
     for new, sql in reversed(derive.items()):
         if new in found:

@@ -26,7 +26,7 @@ def with_nan(numbers: pl.Series) -> np.ndarray:
 
 
 def floats(numbers: pl.Series) -> np.ndarray:
-    """Numbers with NaN for missing. An infinity is a failed division, so it is missing too."""
+    """Numbers with NaN for missing. Infinities come from division by zero, so they count as missing too."""
     values = numbers.to_numpy()
     infinite = np.isinf(values)
     return np.where(infinite, np.nan, values) if infinite.any() else values
@@ -42,22 +42,22 @@ def codes_in(text: pl.Series, levels: list[str]) -> np.ndarray:
 
 @dataclass
 class Whole:
-    """Facts about all of a table of which only some rows are in memory."""
+    """Summary of a whole table, kept when only some of its rows are in memory."""
 
     height: int
     keys: int
-    """At least this many differ."""
+    """A lower bound on the number of distinct keys."""
     newest: dict[str, pl.Series]
-    """The latest value of each column that dates rows."""
+    """The latest value of each time column."""
     matched: int = 0
-    """The rows that have a parent."""
+    """The number of rows that match a row of the parent table."""
     childless: float = 0.0
-    """The share of the parent's rows that have none here."""
+    """The share of the parent's rows that no row of this table matches."""
 
 
 @dataclass
 class Table:
-    """Numbers are floats, dates are datetimes on the model's clock, labels are text, and keys are integers or text."""
+    """Numbers are floats, dates are datetimes in the model's zone, labels are text, and keys are integers or text."""
 
     name: str
     schema: TableSchema
@@ -77,21 +77,21 @@ class Table:
         return (self.whole.newest if self.whole else self.columns)[name].drop_nulls().top_k(1)
 
     def distinct_keys(self, names: Collection[str]) -> int:
-        """At least this many. An exact count matters only where there are few."""
+        """A lower bound on the number of distinct keys. Small counts are checked against all the rows."""
         if self.whole:
             return self.whole.keys
         keys = max(self.columns[name].head(1000).n_unique() for name in names)
         return keys if keys > 10 else max(self.columns[name].n_unique() for name in names)
 
     def joined(self, name: str, *, cleaned: bool = True) -> pl.Series:
-        """A column in one piece, as picking rows needs. It stays so, or each batch would join its pieces anew."""
+        """A column as one contiguous chunk, for fast indexing. It is stored, so that later batches do not copy it."""
         columns = self.columns if cleaned or name not in self.uncleaned else self.uncleaned
         if columns[name].n_chunks() > 1:
             columns[name] = columns[name].rechunk()
         return columns[name]
 
     def coded(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """A column as positions in the sorted list of its labels, and that list."""
+        """Encode a column as positions in the sorted list of its labels. Returns the positions and the list."""
         if name not in self._coded:
             text, declared = as_text(self.columns[name]), self.schema.columns[name]
             if declared.kind == "key" and (digits := declared.code_digits):

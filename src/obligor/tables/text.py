@@ -1,4 +1,4 @@
-"""Text cells: what counts as blank, and the one spelling of a label."""
+"""Text cells: which values count as blank, and how category labels are normalised."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -35,12 +35,12 @@ def any_holds(text: pl.Series, pattern: str) -> bool:
 
 @lru_cache(1024, typed=True)
 def label(value: bool | int | float | str) -> str:
-    """One declared value, spelled as `labels` would spell it."""
+    """A value from the spec, normalised in the same way as the labels in the data."""
     return _label(str(value)) or ""
 
 
 def _label(text: str) -> str | None:
-    """Labels compare without regard to letter case, spacing, a full stop, or a `.0` that a float left behind."""
+    """Ignore letter case, spacing, a final full stop, and the `.0` of a whole float. None for a blank."""
     clean = " ".join(normalize("NFKC", text).lower().replace("\0", "").split()).removesuffix(".")
     clean = _WHOLE.sub(r"\1", clean) if clean.endswith("0") else clean
     return None if clean in BLANK_LABELS else clean
@@ -83,7 +83,7 @@ def without_blanks(column: pl.Series, missing: Iterable[str] = ()) -> pl.Series:
 
 
 def refuse_unread(text: pl.Series, read: pl.Series, where: str, what: str, remedy: str) -> None:
-    """Raise for the first cell that holds something but could not be read."""
+    """Raise an error for the first cell that has a value but could not be parsed."""
     if read.null_count() > text.null_count():
         rows = (read.is_null() & text.is_not_null()).arg_true()
         others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
