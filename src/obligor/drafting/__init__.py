@@ -16,7 +16,6 @@ from obligor.execution.progress import notice, step
 from obligor.sources.frames import fold
 from obligor.sources.outputs import check_output, paths_of
 from obligor.spec.addresses import is_url
-from obligor.spec.fields import as_list
 
 
 def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -> Draft:
@@ -46,7 +45,7 @@ def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -
         if section.parent:  # A copy of the target in a linked table would leak, whatever its row's date.
             ignored += [name for name in section.table.columns if fold(name) == fold(outcome)]
         section.put("ignore", list(dict.fromkeys(ignored)), "These never become features.")
-        find_missing(section, {outcome, *ignored, *as_list(section.lines.get("id", []))})
+        find_missing(section, {outcome, *ignored, *section.id_columns})
     left_out |= {table.name: why for table, why in others.items()}
     left_out |= {table.name: why_unlinked(table, sections) for table in unlinked}
     for section in labels:

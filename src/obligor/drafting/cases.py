@@ -13,7 +13,6 @@ from obligor.drafting.links import is_one_per_case, linked_by, table_name
 from obligor.errors import DataError, did_you_mean
 from obligor.sources.frames import fold
 from obligor.spec import CASES
-from obligor.spec.fields import as_list
 from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, labels
 
 _MOST_OUTCOMES = 12
@@ -229,7 +228,7 @@ def _find_id(section: Section, target: str | None, cutoff: str | None) -> None:
 
 
 def _find_horizon(section: Section, cutoff: str) -> None:
-    if cutoff in as_list(section.lines.get("id", [])):
+    if cutoff in section.id_columns:
         text = "The same customers recur, so the folds must know how long an outcome takes to be known, such as 6mo."
         section.settle("horizon", Question(text, {each: each for each in ("1w", "1mo", "3mo", "6mo", "1y", "2y")}))
     else:

@@ -11,6 +11,7 @@ import tomlkit
 
 from obligor.drafting.inventory import TableSample
 from obligor.spec import CASES
+from obligor.spec.fields import as_list
 from obligor.spec.loading import UNSETTLED, place
 
 _LEAVE_OUT = object()
@@ -62,6 +63,10 @@ class Section:
     @property
     def depth(self) -> int:
         return self.parent.depth + 1 if self.parent else 0
+
+    @property
+    def id_columns(self) -> list[str]:
+        return as_list(self.lines.get("id", []))
 
     def after_cutoff(self, column: str) -> pl.Series:
         """For each row, whether this date is on or after the cutoff. Null where either is unknown."""

@@ -11,7 +11,6 @@ from obligor.drafting.inventory import TableSample
 from obligor.drafting.names import names_id, names_row_number, refers_to, subject, words
 from obligor.engine.links import match
 from obligor.spec import CASES
-from obligor.spec.fields import as_list
 from obligor.tables.keys import comparable
 
 _BY_NAME, _BY_VALUES_ALONE = 0.02, 0.5  # The least overlap for a link.
@@ -64,7 +63,7 @@ def _trust(parent: Section, table: TableSample, theirs: str, ours: str, shares: 
             is_pointer = (is_one_above and shares[1] >= 0.2) or (is_one_below and shares[0] >= _BY_VALUES_ALONE)
             if not is_pointer and (max(shares) < _BY_VALUES_ALONE or not _is_per_customer(parent, theirs)):
                 return None
-        if is_to_one or (parent.name == CASES and _is_case_id(parent, theirs)):
+        if is_to_one or (parent.name == CASES and theirs in parent.id_columns):
             return _NAMED_TO_ONE
         return _NAMED if _is_per_customer(parent, theirs) else _DOUBTFUL if may_share else None
     if not subject(theirs) and not subject(ours) and max(shares) >= _BY_VALUES_ALONE:
@@ -87,10 +86,6 @@ def is_one_per_case(section: Section) -> bool:
     return cases.table.is_unique(*section.key) and section.table.is_unique(*section.key.values())
 
 
-def _is_case_id(parent: Section, column: str) -> bool:
-    return column in as_list(parent.lines.get("id", []))
-
-
 def _is_per_customer(parent: Section, column: str) -> bool:
     """Whether a column has enough distinct values to identify customers, unlike a branch or a currency."""
     return len(parent.table.distinct[column]) >= max(50, parent.table.raw.frame.height / 50)
@@ -108,7 +103,7 @@ def _keys(links: list[Link]) -> list[dict[str, str]]:
     """Choose the keys among the candidate links of one table to one parent. Each key becomes a block."""
     parent, table = links[0].parent, links[0].table
     counts = {link: len(parent.table.distinct[link.theirs]) for link in links}
-    parts = {link.theirs: link.ours for link in links if _is_case_id(parent, link.theirs)}
+    parts = {link.theirs: link.ours for link in links if link.theirs in parent.id_columns}
     named = {link.theirs: link.ours for link in links if subject(link.theirs) == subject(link.ours) != ""}
     if len(named) > 1 and _is_compound(parent.table, list(named)):
         return [named]
@@ -214,7 +209,7 @@ def unused_ids(section: Section, sections: list[Section]) -> list[str]:
     """Id columns that no link uses. Their values say nothing about risk, so they should not be features."""
     used = {column for each in sections if each.table is section.table for column in each.key.values()}
     used |= {column for each in sections if each.parent is section for column in each.key}
-    used |= {*as_list(section.lines.get("id", []))}
+    used |= set(section.id_columns)
     table = section.table
     spare = [
         name
