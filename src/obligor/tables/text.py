@@ -1,7 +1,7 @@
-"""Text cells: what counts as blank, and the one spelling of a label."""
+"""Text cells: which values count as blank, and how category labels are normalised."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from unicodedata import normalize
 
@@ -21,9 +21,7 @@ FEW = 500  # For fewer values than this, a Python loop is quicker than a Polars 
 def as_text(column: pl.Series) -> pl.Series:
     """A column as text, with whole floats spelled as integers."""
     if column.dtype.is_float():
-        if len(column) < FEW and all(
-            value is None or (abs(value) < 1e15 and value % 1 == 0) for value in column.to_list()
-        ):
+        if len(column) < FEW and all(x is None or (abs(x) < 1e15 and x % 1 == 0) for x in column.to_list()):
             return column.cast(pl.Int64).cast(pl.String)
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column if column.dtype == pl.String else column.cast(pl.String)
@@ -37,12 +35,12 @@ def any_holds(text: pl.Series, pattern: str) -> bool:
 
 @lru_cache(1024, typed=True)
 def label(value: bool | int | float | str) -> str:
-    """One declared value, spelled as `labels` would spell it."""
+    """A value from the spec, normalised in the same way as the labels in the data."""
     return _label(str(value)) or ""
 
 
 def _label(text: str) -> str | None:
-    """Labels compare without regard to letter case, spacing, a full stop, or a `.0` that a float left behind."""
+    """Ignore letter case, spacing, a final full stop, and the `.0` of a whole float. None for a blank."""
     clean = " ".join(normalize("NFKC", text).lower().replace("\0", "").split()).removesuffix(".")
     clean = _WHOLE.sub(r"\1", clean) if clean.endswith("0") else clean
     return None if clean in BLANK_LABELS else clean
@@ -54,18 +52,28 @@ def labels(
     code_digits: int | None = None,
     aliases: Mapping[str, str] | None = None,
 ) -> pl.Series:
-    """With `code_digits`, labels that are all digits get as many leading zeros as make that many, and no more."""
+    """Text as normalised category labels: null where `missing`, else zero-padded and mapped through `aliases`."""
+    unknown, renamed = set(missing), aliases or {}
 
-    def padded(value: str | None) -> str | None:
-        return value.lstrip("0").zfill(code_digits) if code_digits and value and value.isdecimal() else value
+    def spell(value: str) -> str | None:
+        if (clean := _label(value)) is None or clean in unknown:
+            return None
+        code = zero_padded(clean, code_digits)
+        return None if code in unknown else renamed.get(code, code)
 
-    distinct, unknown = text if len(text) < FEW else text.unique(), set(missing)
-    cleaned = (None if value is None else _label(value) for value in distinct.to_list())
-    known = [None if value in unknown or padded(value) in unknown else padded(value) for value in cleaned]
-    if aliases:
-        known = [value and aliases.get(value, value) for value in known]
-    spelled = pl.Series(text.name, known, pl.String)
-    return spelled if distinct is text else text if spelled.equals(distinct) else text.replace_strict(distinct, spelled)
+    return map_text(text, spell)
+
+
+def zero_padded(code: str, digits: int | None) -> str:
+    """A numeric code with just enough leading zeros to make `digits` digits. Other text is unchanged."""
+    return code.lstrip("0").zfill(digits) if digits and code.isdecimal() else code
+
+
+def map_text(text: pl.Series, function: Callable[[str], str | None]) -> pl.Series:
+    """Apply a function to each non-null value. In a long column it is called once per distinct value."""
+    distinct = text if len(text) < FEW else text.unique()
+    mapped = pl.Series(text.name, [None if each is None else function(each) for each in distinct.to_list()], pl.String)
+    return mapped if distinct is text else text if mapped.equals(distinct) else text.replace_strict(distinct, mapped)
 
 
 def without_blanks(column: pl.Series, missing: Iterable[str] = ()) -> pl.Series:
@@ -75,7 +83,7 @@ def without_blanks(column: pl.Series, missing: Iterable[str] = ()) -> pl.Series:
 
 
 def refuse_unread(text: pl.Series, read: pl.Series, where: str, what: str, remedy: str) -> None:
-    """Raise for the first cell that holds something but could not be read."""
+    """Raise an error for the first cell that has a value but could not be parsed."""
     if read.null_count() > text.null_count():
         rows = (read.is_null() & text.is_not_null()).arg_true()
         others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
