@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from reference import REFERENCE, WINDOWS, expected
 
+from obligor.engine import rows as rows_module
 from obligor.engine.core import Engine
 from obligor.engine.statistics import STATISTICS
 from obligor.errors import SpecError
-from obligor.features import rows as rows_module
 from obligor.features.families import FAMILIES
 from obligor.features.plan import Aggregate, Field, Pick
 from obligor.features.proposal import propose
@@ -174,12 +174,12 @@ def test_threads_and_the_short_cuts_for_large_data_change_nothing(monkeypatch):
     for name, value in {
         "execution.threads.CORES": 3,
         "execution.threads._WORTH_THREADS": 20,
-        "features.links._BUCKET_ROWS": 16,
-        "features.rows._PAIRS_AT_ONCE": 500,
-        "features.rows._SHORT_COLUMN": 0,
-        "features.values.FEW": 0,
-        "features.values._MANY_ROWS": 0,
-        "features.values._CHUNK": 64,
+        "engine.links._BUCKET_ROWS": 16,
+        "engine.rows._PAIRS_AT_ONCE": 500,
+        "engine.rows._SHORT_COLUMN": 0,
+        "engine.values.FEW": 0,
+        "engine.values._MANY_ROWS": 0,
+        "engine.values._CHUNK": 64,
     }.items():
         monkeypatch.setattr(f"obligor.{name}", value)
     np.testing.assert_array_equal(engine().compute(nodes).values, plain)

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 import pytest
 from conftest import flat_cases, flat_spec, run
-from obligor.partitions import survey, tasks
 from polars.testing import assert_frame_equal
 
 import obligor
 from obligor.demo.lender import SPEC, simulate
+from obligor.engine.partitions import survey, tasks
 from obligor.execution import scratch
 from obligor.execution.context import parse_memory
 
@@ -148,7 +148,7 @@ def test_labels_and_snapshots_come_from_partitions_too(kind, tmp_path):
         "label": {"source": LENDER.applications.drop("defaulted"), "label": {"table": "log", "bad": "amount > 150"}},
         "events": {"id": ["customer_id", "applied"], "events": {"table": "log", "periods": 12, "lookback": "1y"}},
     }[kind]
-    whole, split = (obligor.fit(spec, work=1, learners=["logistic"], **site) for site in ({}, {"memory": TINY}))
+    whole, split = (obligor.fit(spec, work=1, learners=["logistic"], **options) for options in ({}, {"memory": TINY}))
     assert split.summary["waterfall"] == whole.summary["waterfall"]
     same(split.training_cases, whole.training_cases)
 
