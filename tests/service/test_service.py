@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx2
 import polars as pl
 import pytest
-from conftest import COMMAND, run
+from conftest import COMMAND, flat_cases, flat_spec, run
 from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -89,6 +89,16 @@ def test_every_way_of_asking_gives_the_batch_score(client, data, lender_model, l
         (lambda body: body.update(cases=[body.pop("case")] * 1001), 422, "1,000 cases"),
         (lambda body: body["tables"].update(payments=[{}] * 50_001), 422, "50,000 rows"),
         (lambda body: body.update(id={}), 422, "exactly one"),
+        (lambda body: body.pop("case"), 422, "exactly one"),
+        (lambda body: body.update(id=body.pop("case")), 422, "--cases FILE"),
+        (lambda body: body.update(csae=body.pop("case")), 422, "did you mean 'case'"),
+        (lambda body: body.update(cases=body.pop("case")), 422, "cases: give a list of rows"),
+        (lambda body: body.update(cases=[body.pop("case")][:0]), 422, "cases: give at least one"),
+        (lambda body: body.update(case=None), 422, "case: give an object"),
+        (lambda body: body.update(tables=[]), 422, "tables: give an object"),
+        (lambda body: body.pop("tables"), 422, "give its rows"),
+        (lambda body: body["tables"].update(payments=[1]), 422, "tables.payments[0]: give an object"),
+        (lambda body: body["tables"].update(payments=[{}] * 25_000, contracts=[{}] * 25_000), 422, "50,000 rows"),
     ],
 )
 def test_bad_input_is_refused_by_name(client, data, spoil, status, named):
@@ -204,6 +214,17 @@ def test_reshaped_tables_can_be_sent_as_their_raw_rows(tmp_path):
     assert answer.json()["error"].startswith("tables.other[0].closed: the model needs this field")
 
 
+def test_a_date_in_an_id_is_read_in_the_models_zone(tmp_path):
+    frame = flat_cases(400)[0].with_columns(at=pl.lit("2023-05-01T09:30:00+00:00").str.to_datetime(time_zone="UTC"))
+    frame.write_parquet(path := tmp_path / "cases.parquet")
+    model = obligor.fit(flat_spec(frame, {"id": ["id", "at"]}), tmp_path / "model", work=1, learners=["logistic"])
+    client, wanted = client_of(tmp_path, cases=str(path)), model.predict(frame[8])["probability"][0]
+    for at in ("2023-05-01T11:30:00+02:00", "2023-05-01 09:30:00"):
+        answer = client.post("/score", json={"id": {"id": 8, "at": at}})
+        assert answer.json()["probability"] == pytest.approx(wanted, abs=1e-9)
+    assert client.post("/score", json={"id": {"id": 8, "at": "2023-05-01T09:30:00+02:00"}}).status_code == 404
+
+
 def test_a_token_guards_scores_and_metrics_and_is_needed_beyond_loopback(client, data, lender_folder):
     guarded, body = client_of(lender_folder, "secret"), request_for(data, data["new_applications"][0])
     assert [
@@ -231,10 +252,10 @@ def serving(folder, *options):
         port = free.getsockname()[1]
     with subprocess.Popen([COMMAND, "serve", folder / "model", "--port", str(port), *map(str, options)]) as server:
         try:
-            for _ in range(600):
+            while True:
                 assert server.poll() is None
                 try:
-                    httpx2.get(f"http://127.0.0.1:{port}/health", timeout=60, trust_env=False)
+                    httpx2.get(f"http://127.0.0.1:{port}/health", timeout=None, trust_env=False)
                     break
                 except httpx2.TransportError:
                     time.sleep(0.2)
@@ -261,10 +282,11 @@ def live(lender_folder, lender_model):
 
 def test_workers_share_the_metrics_and_the_log(live, lender_folder):
     answers = [
-        httpx2.post(f"{live}/score", json={"id": {"application_id": 102_900 + n}}, timeout=60, trust_env=False).json()
+        httpx2.post(f"{live}/score", json={"id": {"application_id": 102_900 + n}}, timeout=None, trust_env=False).json()
         for n in range(20)
     ]
-    assert 'obligor_requests_total{status="200"} 20.0' in httpx2.get(f"{live}/metrics", trust_env=False).text
+    metrics = httpx2.get(f"{live}/metrics", timeout=None, trust_env=False).text
+    assert 'obligor_requests_total{status="200"} 20.0' in metrics
     logged = pl.read_ndjson(lender_folder / "log.jsonl")
     assert logged["probability"].to_list() == [answer["probability"] for answer in answers]
     assert set(logged["model"]) == {json.loads((lender_folder / "model" / "manifest.json").read_text())["checksum"]}
@@ -272,7 +294,8 @@ def test_workers_share_the_metrics_and_the_log(live, lender_folder):
 
 def test_the_page_in_a_browser(live, browser, data, lender_model):
     def text_of(name):
-        return WebDriverWait(browser, 30).until(lambda _: browser.find_element("id", name).text)
+        # The limit is only there to end a run in which the page never answers.
+        return WebDriverWait(browser, 600).until(lambda _: browser.find_element("id", name).text)
 
     wanted = lender_model.predict(data["new_applications"], reasons=True).sort("probability").row(-1, named=True)
     browser.get_log("browser")

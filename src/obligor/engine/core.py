@@ -20,6 +20,7 @@ from obligor.execution.progress import tick
 from obligor.execution.threads import spans, thread_map
 from obligor.features.plan import Aggregate, Condition, Feature, Node, OverHistory, Pick, Probe
 from obligor.spec import CASES, DAY, Spec
+from obligor.spec.blocks import LookedUp
 from obligor.tables.database import Database
 from obligor.tables.schema import Schema
 
@@ -305,8 +306,19 @@ def needed_columns(nodes: Sequence[Feature], spec: Spec, schema: Schema) -> dict
         if not node.parts or isinstance(node, Condition):
             for table, column in node.sources:
                 needed.setdefault(table, set()).update({column} & set(schema.tables[table].columns))
+    return with_linking_tables(spec, needed)
+
+
+def with_linking_tables(spec: Spec, needed: dict[str, set[str]]) -> dict[str, set[str]]:
+    """Add the tables that link the needed ones to the cases, and those that they take their time from."""
     for table in [step for name in needed for step in spec.path(name)]:
         needed.setdefault(table, set())
-        if time_source := getattr(spec.tables[table].time, "table", None):
-            needed.setdefault(time_source, set())
+        if source := time_source(spec, table):
+            needed.setdefault(source, set())
     return needed
+
+
+def time_source(spec: Spec, table: str) -> str | None:
+    """The other table that holds this one's time, if there is one."""
+    time = None if table == CASES else spec.tables[table].time
+    return time.table if isinstance(time, LookedUp) else None

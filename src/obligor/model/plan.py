@@ -13,14 +13,15 @@ from obligor.cases.labels import read_labels
 from obligor.cases.made_tables import outcomes
 from obligor.cases.sample import usable_cases
 from obligor.cases.snapshots import coming_cutoff, snapshots
-from obligor.engine.checks import Extent, Freshness, check_freshness, measure_freshness
+from obligor.engine.checks import Freshness, measure_freshness
 from obligor.engine.core import Engine, needed_columns
-from obligor.engine.partitions.reading import open_log, read
+from obligor.engine.partitions.reading import open_log
 from obligor.engine.program import Program
 from obligor.errors import DataError, did_you_mean
 from obligor.execution.context import ExecutionContext
 from obligor.execution.folders import Attachment
 from obligor.features.plan import Node, Source
+from obligor.model.provider import TableProvider
 from obligor.spec import CASES, Spec
 from obligor.tables.loading import read_by_sql, read_tables
 from obligor.tables.schema import Column, Schema
@@ -34,7 +35,7 @@ class FeaturePlan(BaseModel):
     features: list[Node]
     freshness: dict[str, Freshness] = {}
     made: dict[str, Attachment] = {}
-    """The tables that were made at fit."""
+    """Tables that the fit built itself, such as earlier outcomes, as Parquet."""
 
     @classmethod
     def of(cls, engine: Engine, features: list[Node], made: Mapping[str, pl.DataFrame]) -> FeaturePlan:
@@ -57,11 +58,9 @@ class FeaturePlan(BaseModel):
     def with_column(self, name: str, column: Column) -> FeaturePlan:
         """The same plan, able to read a column of the cases that the training data did not have."""
         types = self.types.model_copy(deep=True)
-        types.tables[CASES].columns.setdefault(name, column)
-        if types.tables[CASES].columns[name].kind != column.kind:
-            raise DataError(
-                f"column {name!r} was a {types.tables[CASES].columns[name].kind} at fit, not a {column.kind}"
-            )
+        kind = types.tables[CASES].columns.setdefault(name, column).kind
+        if kind != column.kind:
+            raise DataError(f"column {name!r} was a {kind} at fit, not a {column.kind}")
         return FeaturePlan(
             spec=self.spec, types=types, features=self.features, freshness=self.freshness, made=self.made
         )
@@ -82,17 +81,20 @@ class FeaturePlan(BaseModel):
             raise DataError("given cases carry their own cutoffs; pass either the cases or a cutoff")
         sources = self.sources(tables or {}, allow_stale)
         sources[CASES] = self._coming_cases(sources, cutoff, context) if cases is None else _as_source(cases)
-        needed = self._labelling() if with_labels else {}
+        needed = self._label_columns() if with_labels else {}
         needed = {name: self.needed.get(name, set()) | needed.get(name, set()) for name in self.needed | needed}
         for table, column in also:
             needed |= {step: set() for step in self.spec.path(table) if step not in needed}
             needed[table].add(column)
-        engine = read(self.spec, self.types, needed, sources, context)
-        for name in set(self.freshness).difference(allow_stale, self.made):
-            check_freshness(engine.view, name, self.freshness[name], Extent.of(engine.database, name))
-        return engine
+        return self.provider(allow_stale).open(needed, sources, context=context)
+
+    def provider(self, allow_stale: Collection[str]) -> TableProvider:
+        exempt = {*allow_stale, *self.made}
+        checked = {name: usual for name, usual in self.freshness.items() if name not in exempt}
+        return TableProvider(self.spec, self.types, checked)
 
     def sources(self, tables: Sources, allow_stale: Collection[str]) -> dict[str, Any]:
+        """The sources that replace the spec's at scoring: those given, and the tables that the fit built."""
         known = self.spec.table_names
         if unknown := [name for name in [*tables, *allow_stale] if name not in known]:
             raise DataError(f"the model has no table {unknown[0]!r}; {did_you_mean(unknown[0], known)}")
@@ -104,7 +106,7 @@ class FeaturePlan(BaseModel):
                 sources[name] = self._fresh_outcomes(name, sources)
         return sources
 
-    def _labelling(self) -> dict[str, set[str]]:
+    def _label_columns(self) -> dict[str, set[str]]:
         """The columns that labels are read from."""
         cases = self.spec.cases
         block = cases.label or cases.events
@@ -118,8 +120,8 @@ class FeaturePlan(BaseModel):
         return needed
 
     def _fresh_outcomes(self, name: str, sources: Sources) -> pl.DataFrame:
-        """Earlier outcomes from a newer file of labelled cases."""
-        needed, link = self._labelling(), self.spec.tables[name]
+        """Rebuild a table of earlier outcomes from a newer file of labelled cases."""
+        needed, link = self._label_columns(), self.spec.tables[name]
         needed[CASES].update(link.key.values())
         database = read_tables(self.spec, self.types, needed, {**sources, CASES: sources[name]})
         labels = read_labels(Engine(database), need_both=False)

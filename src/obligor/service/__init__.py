@@ -1,1 +1,1 @@
-"""HTTP over a model."""
+"""An HTTP service that scores cases with a saved model."""

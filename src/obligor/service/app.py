@@ -1,4 +1,4 @@
-"""The routes."""
+"""The service's HTTP routes."""
 
 import gc
 import hmac
@@ -43,7 +43,7 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def _admit(request: Request, token: str | None) -> None:
+def _check_access(request: Request, token: str | None) -> None:
     if not token:
         # A web page could otherwise reach a local service by pointing its own name at 127.0.0.1.
         if not is_loopback(re.sub(r":\d+$", "", request.headers.get("host", "")).strip("[]")):
@@ -66,10 +66,10 @@ async def _body(request: Request) -> bytes:
 
 def create_app(settings: Settings, token: str | None = None) -> FastAPI:
     service = ScoringService(settings)
-    service.warm_up(json.dumps(description.example(service)).encode())
-    app = FastAPI(
-        title="Obligor", version=version("obligor"), docs_url=None, redoc_url=None
-    )  # Those pages fetch scripts.
+    example = json.dumps(description.example(service), indent=1)
+    service.warm_up(example.encode())
+    # FastAPI's documentation pages are off because they load scripts from other hosts.
+    app = FastAPI(title="Obligor", version=version("obligor"), docs_url=None, redoc_url=None)
     registry = prometheus.CollectorRegistry()
     answers = prometheus.Counter("obligor_requests", "Scoring requests, by status.", ["status"], registry=registry)
     seconds = prometheus.Histogram("obligor_request_seconds", "Time to answer a scoring request.", registry=registry)
@@ -100,7 +100,7 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
     )
     async def score(request: Request, reasons: Literal["true", "false"] = "true") -> Response:
         """Score one case, a batch, or a case of the service's own file by its id, from raw rows."""
-        _admit(request, token)
+        _check_access(request, token)
         body, started = await _body(request), time.perf_counter()
         if len(body) <= _QUICK_BYTES:
             answer = service.answer(body, reasons=reasons == "true")
@@ -120,7 +120,7 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}} | refusals)
     async def metrics(request: Request) -> Response:
         """Prometheus metrics, summed over the workers."""
-        _admit(request, token)
+        _check_access(request, token)
         shown = registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             MultiProcessCollector(shown := prometheus.CollectorRegistry())
@@ -129,9 +129,7 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
     @app.get("/", include_in_schema=False)
     async def form() -> Response:
         nonce, ids = secrets.token_urlsafe(), service.plan.spec.cases.id if settings.cases else []
-        html = page.render(
-            ids=ids, example=json.dumps(description.example(service), indent=1), needs_token=bool(token), nonce=nonce
-        )
+        html = page.render(ids=ids, example=example, needs_token=bool(token), nonce=nonce)
         policy = (
             f"default-src 'none'; connect-src 'self'; img-src data:; style-src 'nonce-{nonce}'; "
             f"script-src 'nonce-{nonce}'"
@@ -143,5 +141,5 @@ def create_app(settings: Settings, token: str | None = None) -> FastAPI:
 
 
 def from_environment() -> FastAPI:
-    """What each of several workers calls."""
+    """Create the app in a worker process, from the settings that its parent put in the environment."""
     return create_app(Settings.model_validate_json(os.environ[SETTINGS_VARIABLE]), os.environ.get(TOKEN_VARIABLE))

@@ -6,17 +6,9 @@ from pydantic import BaseModel
 
 from obligor.model.reasons import Reason
 from obligor.service.scoring import ScoringService
-from obligor.service.settings import MOST_CASES, MOST_ROWS
 from obligor.spec import CASES
 
 Schema = dict[str, Any]
-_PLAIN = ["string", "number", "boolean", "null"]
-_HINTS = {
-    "number": "A number, or text that spells one.",
-    "date": "A date or time.",
-    "key": "An id.",
-    "category": "A label.",
-}
 
 
 class Score(BaseModel):
@@ -41,7 +33,7 @@ class ErrorBody(BaseModel):
 
 
 def _example_row(service: ScoringService, table: str) -> dict[str, Any]:
-    """Typical values from the reference, so that the example shows no one's data."""
+    """Typical values from the model's monitoring reference, so that the example shows no real customer's data."""
     row: dict[str, Any] = {}
     for name in service.columns[table]:
         column = service.plan.types.tables[table].columns[name]
@@ -57,45 +49,17 @@ def _example_row(service: ScoringService, table: str) -> dict[str, Any]:
 
 
 def example(service: ScoringService) -> Schema:
-    def rows(name: str) -> list[dict[str, Any]]:
-        block = service.plan.spec.blocks.get(name)
-        return [] if block is None or block.stack or block.append else [_example_row(service, name)]
-
-    names = [*service.columns, *(part for name in service.columns for part in service.plan.spec.blocks[name].append)]
-    return {"case": _example_row(service, CASES), "tables": {name: rows(name) for name in names if name != CASES}}
-
-
-def _row(service: ScoringService, table: str, columns: list[str]) -> Schema:
-    block = service.plan.spec.blocks.get(table)
-    columns = [] if block is None or block.stack or block.append else columns
-    described = {
-        name: {"type": _PLAIN, "description": _HINTS[service.plan.types.tables[table].columns[name].kind]}
-        for name in columns
-    }
-    return {"type": "object", "properties": described, "required": columns, "additionalProperties": {"type": _PLAIN}}
+    parts = [part for name in service.columns for part in service.plan.spec.blocks[name].append]
+    names = [name for name in [*service.columns, *parts] if name != CASES]
+    tables = {name: [_example_row(service, name)] if service.formats[name].kinds else [] for name in names}
+    return {"case": _example_row(service, CASES), "tables": tables}
 
 
 def request_body(service: ScoringService) -> Schema:
-    lists = {
-        name: {"type": "array", "maxItems": MOST_ROWS, "items": _row(service, name, service.columns.get(name, []))}
-        for name in service.table_names
-    }
-    required = [name for name in service.columns if name != CASES and name not in service.resident.needed]
-    tables = {"type": "object", "properties": lists, "required": required, "additionalProperties": False}
-    case = _row(service, CASES, service.columns[CASES])
-    forms = {"case": case, "cases": {"type": "array", "minItems": 1, "maxItems": MOST_CASES, "items": case}}
-    if service.settings.cases:
-        forms["id"] = _row(service, CASES, service.plan.spec.cases.id)
-    choices = [
-        {
-            "type": "object",
-            "properties": {form: schema, "tables": tables},
-            "required": [form, *["tables"] * bool(required)],
-            "additionalProperties": False,
-        }
-        for form, schema in forms.items()
-    ]
-    return {
-        "required": True,
-        "content": {"application/json": {"schema": {"oneOf": choices}, "example": example(service)}},
-    }
+    """Definitions are written out in place, because OpenAPI would look for `$defs` at the root of its document."""
+    definitions = service.request_model.json_schema()["$defs"]
+    tables = definitions.pop("Tables")
+    for form in definitions.values():
+        form["properties"]["tables"] = tables
+    content = {"schema": {"oneOf": list(definitions.values())}, "example": example(service)}
+    return {"required": True, "content": {"application/json": content}}

@@ -1,33 +1,32 @@
-"""Score a request: its own rows, and the resident tables for what it leaves out."""
+"""Score a request from its own rows, and from the resident tables for those that it leaves out."""
 
 import json
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from obligor.engine.checks import check_freshness
-from obligor.engine.core import Engine
+from obligor.engine.core import Engine, time_source
 from obligor.engine.links import match
 from obligor.engine.statistics import load_everything
 from obligor.errors import DataError, SpecError
+from obligor.model.provider import IndexedTable
 from obligor.model.scorer import load
-from obligor.service.requests import Request, parse, to_frame
-from obligor.service.resident import Indexed, Resident
+from obligor.service.requests import Request, RowFormat, parse, request_model
+from obligor.service.resident import ResidentTables
 from obligor.service.settings import Refusal, Settings
 from obligor.sources.frames import Raw, fold
 from obligor.sources.outputs import check_is_unclaimed, paths_of
 from obligor.spec import CASES
-from obligor.tables.database import Database, source_columns
-from obligor.tables.dates import in_zone
-from obligor.tables.loading import read_tables
-from obligor.tables.parsing import ColumnParser
+from obligor.tables.database import Database, Typed, source_columns, with_tables
+from obligor.tables.loading import in_frozen_types
 from obligor.tables.reshape import before_reshaping, required_columns
+from obligor.tables.table import Table
 
 
 class ScoringService:
@@ -38,20 +37,21 @@ class ScoringService:
         self.columns = {
             name: source_columns(plan.spec, plan.types, name, needed)[0] for name, needed in plan.needed.items()
         }
-        self._numbers = {
-            name: {c for c, column in table.columns.items() if column.kind == "number"}
-            for name, table in plan.types.tables.items()
-        }
-        self.table_names = plan.spec.table_names
-        sources = plan.sources(settings.tables, settings.allow_stale) | (
-            {CASES: settings.cases} if settings.cases else {}
-        )
-        if settings.cases and not plan.spec.cases.id:
-            raise SpecError("--cases lets a case be found by its id, but this model's spec has no `id`")
+        sources, ids = plan.sources(settings.tables, settings.allow_stale), plan.spec.cases.id
+        if settings.cases:
+            if not ids:
+                raise SpecError("--cases lets a case be found by its id, but this model's spec has no `id`")
+            sources[CASES] = settings.cases
         held = {name: columns for name, columns in plan.needed.items() if name in sources}
-        if problem := self._apart(held):
-            raise SpecError(problem)
-        self.resident = Resident(plan, sources, held)
+        self._check_time_sources(held)
+        self.resident = ResidentTables(plan, sources, held)
+        self.formats = self._row_formats()
+        self._id_format = RowFormat(ids, self._kinds(CASES, ids))
+        required = plan.needed.keys() - held.keys() - {CASES}
+        self.request_model = request_model(self.formats, required, self._id_format if settings.cases else None)
+        # An id comes without the case's cutoff, and without the inputs of its derived columns.
+        bare_cases = plan.spec.cases.model_copy(update={"time": None, "derive": {}})
+        self._id_spec = plan.spec.model_copy(update={"cases": bare_cases})
         self._log = None
         try:
             if settings.log:
@@ -60,16 +60,30 @@ class ScoringService:
         except OSError as error:
             raise DataError(f"cannot write the log {settings.log}: {error.strerror}") from None
 
-    def _apart(self, together: Any) -> str | None:
-        """Tables that are read as one must come from one place."""
-        for name in together:
+    def _kinds(self, table: str, columns: list[str]) -> dict[str, str]:
+        return {name: self.plan.types.tables[table].columns[name].kind for name in columns}
+
+    def _row_formats(self) -> dict[str, RowFormat]:
+        """A request may also hold tables that the model does not read. Those have no fields."""
+        formats = {name: RowFormat() for name in self.plan.spec.table_names}
+        for name, columns in self.columns.items():
             block = self.plan.spec.blocks[name]
-            if (time_source := getattr(getattr(block, "time", None), "table", None)) and time_source not in together:
-                return f"table {name!r} takes its time from {time_source!r}; give the two in the same way"
-        return None
+            if block.stack or block.append:
+                formats[name] = RowFormat(required_columns(block, columns))
+            else:
+                formats[name] = RowFormat(columns, self._kinds(name, columns))
+            for part, source in block.append.items():  # It may lack any column that it does not rename.
+                formats[part] = RowFormat([*source.rename], optional=set(map(fold, before_reshaping(block, columns))))
+        return formats
+
+    def _check_time_sources(self, names: Collection[str]) -> None:
+        """A table and the one that it takes its time from are read together, so both are inline or both resident."""
+        for name in names:
+            if (source := time_source(self.plan.spec, name)) and source not in names:
+                raise SpecError(f"table {name!r} takes its time from {source!r}; give the two in the same way")
 
     def warm_up(self, example: bytes) -> None:
-        """Load every kernel and member now, so that the first real request is as quick as the rest."""
+        """Load every kernel and fitted model now, so that the first real request is as quick as the rest."""
         load_everything()
         log, self._log = self._log, None
         with suppress(Refusal):
@@ -77,7 +91,7 @@ class ScoringService:
         self._log = log
 
     def answer(self, body: bytes, *, reasons: bool) -> dict[str, Any]:
-        request = parse(body, self.table_names)
+        request = parse(body, self.request_model)
         try:
             engine = self._engine(request)
             matrix = engine.compute(self.plan.program)
@@ -92,61 +106,24 @@ class ScoringService:
 
     def _engine(self, request: Request) -> Engine:
         plan, held = self.plan, self.resident.current()
-        given = request.tables | ({} if request.form == "id" else {CASES: request.cases})
+        given = [*request.tables, *([] if request.form == "id" else [CASES])]
         inline = {name: columns for name, columns in plan.needed.items() if name in given}
+        self._check_time_sources(inline)
         parts = [part for name in inline for part in plan.spec.blocks[name].append]
-        if absent := [
-            name for name in [*plan.needed, *parts] if name not in given and name not in held and name != CASES
-        ]:
-            raise Refusal(
-                422,
-                f"tables.{absent[0]}: give its rows ([] if there are none), "
-                f"or start the service with --table {absent[0]}=FILE",
-            )
-        if problem := self._apart(inline):
-            raise Refusal(422, problem)
-        frames = {
-            name: self._frame(request.form if name == CASES else f"tables.{name}", name, given[name])
-            for name in [*inline, *parts]
-        }
-        tables = read_tables(plan.spec, plan.types, inline, frames).tables
-        if request.form == "id":
-            tables[CASES] = self._find(request.cases, held)
-        left_out = sorted(set(plan.needed) - set(tables), key=lambda name: len(plan.spec.path(name)))
-        for name in left_out:
-            link = plan.spec.tables[name]
-            tables[name] = held[name].rows_for([tables[link.parent].columns[key] for key in link.key])
-        engine = Engine(Database(plan.spec, plan.types, tables, pl.DataFrame()))
-        for name in set(left_out).intersection(plan.freshness).difference(self.settings.allow_stale, plan.made):
-            check_freshness(engine.view, name, plan.freshness[name], held[name].extent)
-        return engine
+        frames = {name: request.frame(name, self.formats[name]) for name in [*inline, *parts]}
+        cases = self._find(request, held[CASES]) if request.form == "id" else None
+        resident = {name: table for name, table in held.items() if name not in inline and name != CASES}
+        # Inline rows are only these cases' own history, so their age does not show that an extract is stale.
+        provider = plan.provider([*self.settings.allow_stale, *inline])
+        return provider.open(inline, frames, resident=resident, cases=cases)
 
-    def _frame(self, place: str, name: str, rows: list[dict[str, Any]]) -> pl.DataFrame:
-        blocks = self.plan.spec.blocks
-        if (block := blocks.get(name)) is None:  # An appended source may lack any column that it does not rename.
-            owner = next(table for table, each in blocks.items() if name in each.append)
-            wanted = set(map(fold, before_reshaping(blocks[owner], self.columns[owner])))
-            given = {fold(column): column for column in [*chain(*rows), *blocks[owner].append[name].rename]}
-            return to_frame(place, rows, [column for folded, column in given.items() if folded in wanted])
-        if block.stack or block.append:
-            return to_frame(place, rows, required_columns(block, self.columns[name]))
-        return to_frame(place, rows, self.columns[name], self._numbers[name])
-
-    def _find(self, wanted: list[dict[str, Any]], held: dict[str, Indexed]) -> Any:
-        if CASES not in held:
-            raise Refusal(422, "id: to score by id, start the service with --cases FILE")
-        cases, types = self.plan.spec.cases, self.plan.types
-        frame = to_frame("id", wanted, cases.id)
-        parser, declared = ColumnParser(CASES, cases, Raw(frame)), types.tables[CASES].columns
-        keys = [parser.read(column, declared[column.name]) for column in frame]
-        keys = [
-            in_zone(key, types.zone, key.name, are_days=declared[key.name].is_local_day)
-            if declared[key.name].kind == "date"
-            else key
-            for key in keys
-        ]
-        near = held[CASES].rows_for(keys)
-        found = (match(keys, [near.columns[name] for name in cases.id], keep_zeros=False)[1] >= 0).nonzero()[0]
+    def _find(self, request: Request, cases: IndexedTable) -> Table:
+        spec, types, ids = self._id_spec, self.plan.types, self._id_spec.cases.id
+        typed = Typed(in_frozen_types(spec, types, CASES, Raw(request.frame(CASES, self._id_format)), ids), 1)
+        wanted = with_tables(Database(spec, types, {}, pl.DataFrame()), {CASES: typed}, {CASES: ids}).cases
+        keys = [wanted.columns[name] for name in ids]
+        near = cases.rows_for(keys)
+        found = (match(keys, [near.columns[name] for name in ids], keep_zeros=False)[1] >= 0).nonzero()[0]
         if len(found) != 1:
             raise Refusal(404 if not len(found) else 422, f"id: {len(found)} cases have this id")
         return near.take(found)

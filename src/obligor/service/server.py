@@ -13,7 +13,7 @@ from obligor.service.settings import TOKEN_VARIABLE, Settings
 
 
 def prepare_server(settings: Settings, host: str, port: int, workers: int) -> Callable[[], None]:
-    """Do all that can fail on bad input, and return what serves until it is stopped."""
+    """Check the options and load the model. Returns a function that serves until it is stopped."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
         raise SpecError(needs_extra("the service", "serve"))
     import uvicorn

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from obligor.engine.core import Engine, Matrix, Result, batch_size, needed_columns
+from obligor.engine.core import Engine, Matrix, Result, batch_size, needed_columns, with_linking_tables
 from obligor.engine.partitions import tasks
 from obligor.engine.partitions.staging import LINK, Staged, link_of, partition_of, typed
 from obligor.engine.program import Program
@@ -115,10 +115,7 @@ class SplitEngine(Engine):
         """`function` is a `partial`, so that its name and arguments can say what was computed."""
         if (branch := self._branch_of.get(table)) is None or not self.database.cases.height:
             return super().per_case(table, columns, function)
-        spec, workers = self.database.spec, self.context.workers
-        needed = {name: set[str]() for name in [CASES, *spec.path(table)]} | {table: set(columns)}
-        if time_source := getattr(spec.tables[table].time, "table", None):
-            needed.setdefault(time_source, set())
+        workers, needed = self.context.workers, with_linking_tables(self._spec, {CASES: set(), table: set(columns)})
         opener, blocks = self._partitions(branch, needed, self.view.cases().positions)
         task = partial(tasks.per_case, opener, function)
         places, values = zip(

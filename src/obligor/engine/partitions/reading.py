@@ -32,6 +32,10 @@ _MOST_PARTITIONS = 5000
 _MOST_LINKS = 20_000_000  # With more cases than this, sending their keys to every task costs more than it saves.
 
 
+def _widths(spec: Spec, schema: Schema, needed: Needed) -> dict[str, int]:
+    return {name: len(source_columns(spec, schema, name, columns)[0]) for name, columns in needed.items()}
+
+
 def _splits(spec: Spec, widths: Mapping[str, int | None], sources: Sources, context: ExecutionContext) -> bool:
     try:
         readings = [each for name in widths for each in readings_of(name, spec.blocks[name], sources).values()]
@@ -79,12 +83,10 @@ def learn(spec: Spec, names: Collection[str], sources: Sources, context: Executi
 
 def read(spec: Spec, schema: Schema, needed: Needed, sources: Sources, context: ExecutionContext | None) -> Engine:
     """Read only the `needed` columns, in their frozen types."""
-    widths = {name: len(source_columns(spec, schema, name, columns)[0]) for name, columns in needed.items()}
-    if context is None or not _splits(spec, widths, sources, context):
+    if context is None or not _splits(spec, _widths(spec, schema, needed), sources, context):
         return Engine(read_tables(spec, schema, needed, sources))
-    database = read_tables(
-        spec, schema, {name: own for name, own in needed.items() if _stays_whole(spec, name)}, sources
-    )
+    in_memory = {name: columns for name, columns in needed.items() if _stays_whole(spec, name)}
+    database = read_tables(spec, schema, in_memory, sources)
     return _split(database, needed, _every_source(spec, sources), context, is_learning=False)
 
 
