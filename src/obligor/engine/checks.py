@@ -52,11 +52,8 @@ def _same_day_share(view: View, name: str) -> float:
     time, cutoff = time_column(view.spec.tables[name]), view.spec.cases.time
     if time is None or cutoff is None:
         return 0.0
-    if (
-        view.tables[name].schema.columns[time].precision
-        == view.database.cases.schema.columns[cutoff].precision
-        == "instant"
-    ):
+    own, cases = view.tables[name].schema.columns[time], view.database.cases.schema.columns[cutoff]
+    if own.precision == cases.precision == "instant":
         return 0.0
     slices, clock = view.whole_slices(name, *_queries(view, name)), view.clock
     begins, ends = (

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -24,11 +23,9 @@ from obligor.spec.blocks import LookedUp
 from obligor.tables.database import Database
 from obligor.tables.schema import Schema
 
-_NO_TREES = np.zeros((0, 5, WIDTH))
+_NO_TREES: np.ndarray = np.zeros((0, 5, WIDTH))
 _MANY_ROWS = 1_000_000
 _CELLS_AT_ONCE = 8_000_000
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -89,7 +86,7 @@ class Engine:
         """A function's values, one column for each case, where a case's values follow from its own rows of a table."""
         return function(self.view)
 
-    def in_batches(self, program: Program, function: Callable[[Matrix], Result]) -> Iterator[Result]:
+    def in_batches[Result](self, program: Program, function: Callable[[Matrix], Result]) -> Iterator[Result]:
         """A function of the features, for as many cases at a time as fit in a bounded amount of memory."""
         count, size = self.database.cases.height, batch_size(program)
         for start in range(0, max(count, 1), size):
@@ -136,7 +133,7 @@ class Engine:
             if len(firsts) < 0.8 * len(rows):  # Many cases see the very same rows, so compute each view once.
                 shared = np.empty((len(job.outputs), len(firsts)), np.float32)
                 self._slices(job.packed, view.slices(path[0], groups[firsts], case[firsts]), path[1:], shared)
-                for values, row in zip(shared, job.rows, strict=True):
+                for values, (row, _) in zip(shared, job.outputs, strict=True):
                     values.take(query, out=out[row], mode="clip")
                 return
         self._slices(job, view.slices(path[0], groups, case), path[1:], out)
@@ -161,9 +158,8 @@ class Engine:
             if job.per:
                 own = self._regroup(own, job.per, job.inner)
             elif job.inner.nodes:
-                own.rows.known = dict(
-                    zip((n.name for n in job.inner.nodes), self.run(job.inner, own.rows), strict=True)
-                )
+                values = self.run(job.inner, own.rows)
+                own.rows.known = {node.name: row for node, row in zip(job.inner.nodes, values, strict=True)}
             for subset in remaining:
                 self._reduce(own, subset, out[:, part])
 
@@ -216,39 +212,24 @@ class Engine:
         has_trees = size > kernels.LONG and lengths[lengths > kernels.LONG].sum() > 8 * size
         ties, origins = slices.ties, self.view.origins(slices)
 
+        def reduce_sequences(work: tuple[np.ndarray, np.ndarray, tuple[int, int]]) -> None:
+            (values, calls, span), scratch = work, np.empty((3, size + 1), np.int64)
+            kernels.reduce_sequences(values, slices.time, origins, starts, ends, calls, *span, scratch, out)
+
         def reduce_columns(columns: ColumnsJob) -> None:
             block = self.reader.block(columns.columns, slices.rows)
-            values = [block[:, lane] for lane in range(len(columns.columns))]
             thread_map(
                 lambda span: kernels.sort_ties(block, ties[:, slice(*span)].copy()), spans(ties.shape[1]), rows=size
             )
             if len(columns.moment_windows):
-                trees = (
-                    np.stack(thread_map(kernels.summary_tree, list(block.T), rows=size), axis=2)
-                    if has_trees
-                    else _NO_TREES
-                )
+                trees = _NO_TREES
+                if has_trees:
+                    trees = np.stack(thread_map(kernels.summary_tree, list(block.T), rows=size), axis=2)
                 arguments = (block, trees, starts, ends, columns.moment_windows, columns.moment_outputs)
                 thread_map(lambda span: kernels.reduce_moments(*arguments, *span, out), spans(queries), rows=queries)
-            calls = [(v, jobs) for v, jobs in zip(values, columns.sequences, strict=True) if len(jobs)]
-            work = [
-                (*call, span) for call in calls for span in (spans(queries) if len(calls) < CORES else [(0, queries)])
-            ]
-            thread_map(
-                lambda each: kernels.reduce_sequences(
-                    each[0],
-                    slices.time,
-                    origins,
-                    starts,
-                    ends,
-                    each[1],
-                    *each[2],
-                    np.empty((3, size + 1), np.int64),
-                    out,
-                ),
-                work,
-                rows=size + queries,
-            )
+            lanes = [(block[:, lane], calls) for lane, calls in enumerate(columns.sequences) if len(calls)]
+            runs = spans(queries) if len(lanes) < CORES else [(0, queries)]
+            thread_map(reduce_sequences, [(*lane, span) for lane in lanes for span in runs], rows=size + queries)
 
         # With many rows, the threads share one group of columns at a time, to hold fewer of them in memory.
         thread_map(reduce_columns, job.columns, rows=(size + queries) * (size < _MANY_ROWS))

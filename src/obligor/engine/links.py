@@ -81,11 +81,8 @@ def order_rows(groups: np.ndarray, ticks: np.ndarray, count: int) -> tuple[np.nd
     bits, buckets, parts = (group_bits, len(groups).bit_length()), 1 + (count >> group_bits), spans(len(groups))
 
     def deal(cursors: np.ndarray, *out: np.ndarray) -> None:
-        thread_map(
-            lambda part: ordering.deal(groups, ticks, *parts[part], *bits, cursors[part], *out),
-            range(len(parts)),
-            rows=len(groups),
-        )
+        work = [(*part, *bits, own, *out) for part, own in zip(parts, cursors, strict=True)]
+        thread_map(lambda arguments: ordering.deal(groups, ticks, *arguments), work, rows=len(groups))
 
     deal(counts := np.zeros((len(parts), buckets), np.int64), _NONE, _NONE)
     sizes, edges = counts.sum(axis=0), np.zeros(buckets + 1, np.int64)

@@ -1,8 +1,9 @@
 """Sort a plan into jobs that share their work: by history, then by subset, then by column."""
 
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import batched, chain
 
 import numpy as np
 
@@ -31,12 +32,10 @@ def depends_on_case(node: Node, schema: Schema) -> bool:
     return any(depends_on_case(part, schema) for part in node.parts)
 
 
-def _beneath(node: Node) -> Iterator[Aggregate | Pick]:
-    if isinstance(node, Aggregate | Pick):
-        yield node
-    else:
-        for part in node.parts:
-            yield from _beneath(part)
+def _aggregates_in(nodes: Iterable[Node]) -> list[Node]:
+    """The outermost aggregates and picks in these features, each once."""
+    found = ([node] if isinstance(node, OverHistory) else _aggregates_in(node.parts) for node in nodes)
+    return unique(chain.from_iterable(found))
 
 
 @dataclass
@@ -87,8 +86,7 @@ class SubsetJob:
         for row, node in self.outputs:
             if isinstance(node, Aggregate):
                 by_column.setdefault(node.of, []).append((row, node))
-        items, count = list(by_column.items()), -(-len(by_column) // WIDTH)
-        return [ColumnsJob.of(dict(items[at * WIDTH : (at + 1) * WIDTH]), self.windows) for at in range(count)]
+        return [ColumnsJob.of(dict(group), self.windows) for group in batched(by_column.items(), WIDTH, strict=False)]
 
 
 @dataclass
@@ -111,24 +109,16 @@ class HistoryJob:
     @cached_property
     def inner(self) -> Program:
         """The first stage of its two-stage features."""
-        return Program(
-            unique(each for _, node in self.outputs for part in node.parts for each in _beneath(part)), self.schema
-        )
+        return Program(_aggregates_in(part for _, node in self.outputs for part in node.parts), self.schema)
 
     @cached_property
     def compares_with_case(self) -> bool:
         return any(isinstance(part, Same) for _, node in self.outputs for part in node.walk())
 
     @cached_property
-    def rows(self) -> list[int]:
-        return [row for row, _ in self.outputs]
-
-    @cached_property
     def packed(self) -> HistoryJob:
         """The same job, writing to a matrix of its own."""
-        return HistoryJob(
-            self.table, self.per, self.schema, [(row, node) for row, (_, node) in enumerate(self.outputs)]
-        )
+        return replace(self, outputs=list(enumerate(node for _, node in self.outputs)))
 
 
 class Program:
@@ -136,9 +126,9 @@ class Program:
 
     def __init__(self, nodes: Sequence[Node], schema: Schema, known: Container[str] = ()) -> None:
         self.nodes = list(nodes)
-        beneath = unique(each for node in self.nodes for each in _beneath(node))
-        self.borrowed = [node for node in beneath if node.name in known]
-        self.slots = unique([*self.nodes, *(node for node in beneath if node.name not in known)])
+        aggregates = _aggregates_in(self.nodes)
+        self.borrowed = [node for node in aggregates if node.name in known]
+        self.slots = unique([*self.nodes, *(node for node in aggregates if node.name not in known)])
         """The rows of the working matrix: the features, then the aggregates that only their parts need."""
         jobs: dict[tuple[str, str | None], HistoryJob] = {}
         for row, node in enumerate(self.slots):

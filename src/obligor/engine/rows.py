@@ -33,9 +33,8 @@ class Rows:
 
     def take(self, at: np.ndarray) -> Rows:
         known = {name: values[at] for name, values in self.known.items()}
-        return Rows(
-            self.table, self.positions[at], None if self.case is None else self.case[at], known, self.has_absent
-        )
+        case = None if self.case is None else self.case[at]
+        return Rows(self.table, self.positions[at], case, known, self.has_absent)
 
     def places(self, height: int) -> np.ndarray:
         """Where each row of the table stands among these, or -1."""
@@ -130,9 +129,8 @@ class Slices:
 
     def _taking(self, at: np.ndarray, breaks: np.ndarray, start: np.ndarray, end: np.ndarray) -> Slices:
         time = self.time[at]
-        return Slices(
-            self.rows.take(at), time, time if self.tick is self.time else self.tick[at], breaks, start, end, self.case
-        )
+        tick = time if self.tick is self.time else self.tick[at]
+        return Slices(self.rows.take(at), time, tick, breaks, start, end, self.case)
 
     def in_chunks(self, function: Callable[[slice, Slices], None]) -> None:
         """Call a function, on all cores, for runs of queries that are small enough to expand."""

@@ -166,9 +166,7 @@ class ValueReader:
 
     def _probe(self, probe: Probe, rows: Rows) -> np.ndarray:
         field, value = probe.of, probe.value
-        if (
-            probe.test == "is" and not field.is_categorical
-        ):  # A sentinel's flag, so it reads the number before cleaning.
+        if probe.test == "is" and not field.is_categorical:  # Flags a sentinel, which cleaning would have removed.
             table = self.tables[field.table]
             rows = self.view.look_up(rows, field.table)
             return (rows.numbers(table.joined(field.column, cleaned=False)) == value) * 1.0

@@ -77,9 +77,8 @@ class View:
         if whole := self.tables[name].whole:
             return whole.matched, whole.childless
         index = self.index(name)
-        return index.matched, float(
-            np.mean((index.parent_group < 0) | (np.diff(index.starts)[index.parent_group] == 0))
-        )
+        is_childless = (index.parent_group < 0) | (np.diff(index.starts)[index.parent_group] == 0)
+        return index.matched, float(is_childless.mean())
 
     def groups(self, rows: Rows, child: str) -> np.ndarray:
         """The number of the key by which each row links to a child table, or -1."""
@@ -171,7 +170,7 @@ class View:
         at, _, edges = order_rows(owner[latest.owner], latest.tick, len(slices.case))
         return latest.reordered(at, edges, slices.case)
 
-    def subdivide(self, groups: np.ndarray, rows: Rows, column: str) -> np.ndarray:
+    def _subdivide(self, groups: np.ndarray, rows: Rows, column: str) -> np.ndarray:
         """Number the distinct pairs of a group and a column's value, in order of first appearance."""
         if (rows.table, column) not in self._codes:
             self._codes[rows.table, column] = codes_for(self.tables[rows.table].columns[column])
@@ -186,7 +185,7 @@ class View:
         if (slices.end - slices.start).sum() < len(slices.rows) / 2:  # Few of the table's rows are wanted.
             slices = slices.expanded()
         key = np.repeat(np.arange(len(slices.breaks) - 1), np.diff(slices.breaks))
-        part = reduce(lambda groups, column: self.subdivide(groups, slices.rows, column), columns, key)
+        part = reduce(lambda groups, column: self._subdivide(groups, slices.rows, column), columns, key)
         part = part if columns else numbers_of(part)
         size = len(part)
         at, _, edges = order_rows(part, np.arange(size), int(part.max(initial=-1)) + 1)
@@ -216,13 +215,9 @@ class View:
         if window == "all" or not len(slices.tick):
             return start, end
         if not (rows := ROW_WINDOW.fullmatch(window)):
-            is_relative = self.spec.tables[slices.rows.table].offset
-            since = (
-                np.full(len(start), -length(window))
-                if is_relative
-                else self.clock.back(window)[self.clock.moment[slices.case]]
-            )
-            return slices.first_from(slices.time, since), end
+            if self.spec.tables[slices.rows.table].offset:
+                return slices.first_from(slices.time, np.full(len(start), -length(window))), end
+            return slices.first_from(slices.time, self.clock.back(window)[self.clock.moment[slices.case]]), end
 
         def edge(at: np.ndarray, past: int) -> np.ndarray:
             return slices.first_from(slices.tick, slices.tick.take(at, mode="clip") + past)

@@ -67,10 +67,6 @@ def _numbered(number: int, results: Keyed) -> Keyed:
             yield key, ((number, at), value)
 
 
-def _itself(key: int) -> int:
-    return key
-
-
 def _lists(tagged: Iterable[Any], count: int) -> list[list[Any]]:
     lists: list[list[Any]] = [[] for _ in range(count)]
     for _, (source, (_, value)) in sorted(tagged, key=lambda each: each[1][1][0]):
@@ -84,9 +80,9 @@ class _Shuffled:
     by_count: dict[int, Any] = field(default_factory=dict)
 
     def grouped(self, count: int) -> Any:
-        """Reusing one shuffled RDD lets Spark reuse its shuffle files."""
+        """Key n goes to partition n. The RDD is kept, so that Spark can reuse its shuffle files."""
         if count not in self.by_count:
-            self.by_count[count] = self.made.filter(lambda each: each[0] != NOTES).partitionBy(count, _itself)
+            self.by_count[count] = self.made.filter(lambda each: each[0] != NOTES).partitionBy(count, int)
         return self.by_count[count]
 
 
@@ -120,7 +116,7 @@ class SparkWorkers:
             with _in_task():
                 return _numbered(key, task(key, *_lists(own, sources)))
 
-        return _Shuffled(together.partitionBy(count, _itself).mapPartitionsWithIndex(run))
+        return _Shuffled(together.partitionBy(count, int).mapPartitionsWithIndex(run))
 
     def _persisted(self, blocks: _Shuffled) -> Any:
         from pyspark import StorageLevel

@@ -110,9 +110,8 @@ def _declared(database: Database, table: str, declared: Declared, fields: dict[s
             raise SpecError(f"{where}: {name!r} holds numbers; derive a flag, or list it under `categories`")
     subset: list[Node] = [_condition(database, table, declared.where, where)] if declared.where else []
     if declared.same:
-        own_case = {name: field_of(database, CASES, name) for name in database.spec.cases.id} | fields_of(
-            database, CASES
-        )
+        own_case = {name: field_of(database, CASES, name) for name in database.spec.cases.id}
+        own_case |= fields_of(database, CASES)
         subset += [Same(find(own, fields), find(case, own_case)) for case, own in declared.same.items()]
     if declared.pick:
         picked = product(range(1, declared.pick + 1), columns or fields.values())
@@ -151,9 +150,8 @@ def find_features(patterns: Sequence[str], known: dict[str, Node], where: str) -
     found: list[Node] = []
     for pattern in patterns:
         exact = known.get(pattern) or known.get(f"{CASES}.{pattern}") or known.get(f"{CASES}.{pattern}.age")
-        matching = (
-            [exact] if exact else [n for name, n in known.items() if matches(name, [pattern, f"{CASES}.{pattern}"])]
-        )
+        spellings = [pattern, f"{CASES}.{pattern}"]
+        matching = [exact] if exact else [node for name, node in known.items() if matches(name, spellings)]
         if not matching:
             short = [name.removeprefix(f"{CASES}.") for name in known]
             raise SpecError(f"{where}: no feature {pattern!r}; {did_you_mean(pattern, short)}")

@@ -22,12 +22,12 @@ class Family:
     for_history: Callable[[HistoryProfile], Proposals] | None = None
 
 
-def _aggregates(history: HistoryProfile, of: Node | None, stats: str, windows: list[str], *subset: Node) -> list[Node]:
-    return [Aggregate(history.table, of, subset, stat=stat, window=w) for stat, w in product(stats.split(), windows)]
-
-
-def _at(tier: int, nodes: list[Node]) -> Proposals:
-    return ((tier, node) for node in nodes)
+def _aggregates(
+    tier: int, history: HistoryProfile, of: Node | None, stats: str, windows: list[str] | None = None, *subset: Node
+) -> Proposals:
+    """Each of these statistics in each window; by default, in the history's longest."""
+    for stat, window in product(stats.split(), [history.whole] if windows is None else windows):
+        yield tier, Aggregate(history.table, of, subset, stat=stat, window=window)
 
 
 def _indicators(history: HistoryProfile, most: int, least_share: float) -> list[Probe]:
@@ -40,81 +40,80 @@ def _flags(profile: Profile) -> list[Probe]:
 
 
 def columns(cases: Profile) -> Proposals:
-    yield from _at(0, [column.field for column in [*cases.numbers, *cases.labels] if column.varies])
-    yield from _at(0, [*_flags(cases)])
+    yield from ((0, column.field) for column in [*cases.numbers, *cases.labels] if column.varies)
+    yield from ((0, flag) for flag in _flags(cases))
 
 
 def aggregates(history: HistoryProfile) -> Proposals:
-    whole, windows = [history.whole], history.windows
-    yield from _at(0, _aggregates(history, None, "count", windows))
-    yield from _at(0, _aggregates(history, None, "since_last since_first", whole))
+    windows = history.windows
+    yield from _aggregates(0, history, None, "count", windows)
+    yield from _aggregates(0, history, None, "since_last since_first")
     for column in history.numbers:
-        yield from _at(1, _aggregates(history, column.field, "mean last", whole))
-        yield from _at(2, _aggregates(history, column.field, "mean", windows))
+        yield from _aggregates(1, history, column.field, "mean last")
+        yield from _aggregates(2, history, column.field, "mean", windows)
         if column.distinct > 2:
-            yield from _at(2, _aggregates(history, column.field, "max min", whole))
-            yield from _at(3, _aggregates(history, column.field, "sum std", whole))
-            yield from _at(4, _aggregates(history, column.field, "max sum min", windows))
-            yield from _at(5, _aggregates(history, column.field, "std", windows))
-            yield from _at(5, _aggregates(history, column.field, "first", whole))
+            yield from _aggregates(2, history, column.field, "max min")
+            yield from _aggregates(3, history, column.field, "sum std")
+            yield from _aggregates(4, history, column.field, "max sum min", windows)
+            yield from _aggregates(5, history, column.field, "std", windows)
+            yield from _aggregates(5, history, column.field, "first")
     for column in [*history.labels, *history.ids]:
-        yield from _at(2, _aggregates(history, column.field, "distinct", history.both))
+        yield from _aggregates(2, history, column.field, "distinct", history.both)
         if column.field.is_categorical and column.distinct <= 200:
-            yield from _at(2, _aggregates(history, column.field, "last mode", whole))
+            yield from _aggregates(2, history, column.field, "last mode")
     for indicator in [*_indicators(history, 8, 0.001), *_flags(history)]:
-        yield from _at(2, _aggregates(history, indicator, "share", whole))
-        yield from _at(3, _aggregates(history, indicator, "share", windows))
+        yield from _aggregates(2, history, indicator, "share")
+        yield from _aggregates(3, history, indicator, "share", windows)
 
 
 def recent_rows(history: HistoryProfile) -> Proposals:
     windows = [f"last{rows}" for rows in (3, 10) if history.typical_rows > rows]
     for column in history.numbers:
-        yield from _at(4, _aggregates(history, column.field, "mean max", windows))
-        yield from _at(7, _aggregates(history, column.field, "mean", ["first3"] * bool(windows)))
+        yield from _aggregates(4, history, column.field, "mean max", windows)
+        yield from _aggregates(7, history, column.field, "mean", ["first3"] * bool(windows))
 
 
 def latest_rows(history: HistoryProfile) -> Proposals:
     for position in (2, 3) if history.is_ordered and history.typical_rows >= 3 else ():
-        yield from _at(
-            3 + position, [Pick(history.table, column.field, position=position) for column in history.numbers]
-        )
+        for column in history.numbers:
+            yield 3 + position, Pick(history.table, column.field, position=position)
 
 
 def distribution(history: HistoryProfile) -> Proposals:
     for column in history.amounts:
-        yield from _at(5, _aggregates(history, column.field, "median", [history.whole]))
-        yield from _at(7, _aggregates(history, column.field, "q05 q95 skew range", [history.whole]))
+        yield from _aggregates(5, history, column.field, "median")
+        yield from _aggregates(7, history, column.field, "q05 q95 skew range")
     for column in history.labels:
-        yield from _at(5, _aggregates(history, column.field, "distinct_share", [history.whole]))
+        yield from _aggregates(5, history, column.field, "distinct_share")
 
 
 def trends(history: HistoryProfile) -> Proposals:
     for column in history.amounts if history.typical_rows >= 3 else ():
-        yield from _at(3, _aggregates(history, column.field, "ewma", [history.whole]))
-        yield from _at(4, _aggregates(history, column.field, "slope", [history.whole]))
-        yield from _at(7, _aggregates(history, column.field, "momentum projection last_change", [history.whole]))
+        yield from _aggregates(3, history, column.field, "ewma")
+        yield from _aggregates(4, history, column.field, "slope")
+        yield from _aggregates(7, history, column.field, "momentum projection last_change")
 
 
 def recency(history: HistoryProfile) -> Proposals:
     for column in history.amounts:
         if column.zero_share > 0.05:
-            yield from _at(3, _aggregates(history, column.field, "nonzero since_nonzero", [history.whole]))
+            yield from _aggregates(3, history, column.field, "nonzero since_nonzero")
         if 0.05 < column.missing_share < 0.95:
-            yield from _at(6, _aggregates(history, Probe(column.field, "missing"), "since_nonzero", [history.whole]))
+            yield from _aggregates(6, history, Probe(column.field, "missing"), "since_nonzero")
 
 
 def gaps(history: HistoryProfile) -> Proposals:
     if history.is_dated and not history.is_regular:
-        yield from _at(1, _aggregates(history, None, "gap_mean overdue", [history.whole]))
-        yield from _at(2, _aggregates(history, None, "gap_mean gap_std gap_min gap_max overdue", history.both))
-        yield from _at(2, _aggregates(history, None, "weekly_mean weekly_std weekly_max", history.both))
-        yield from _at(6, _aggregates(history, None, "weekly_min", [history.recent]))
+        yield from _aggregates(1, history, None, "gap_mean overdue")
+        yield from _aggregates(2, history, None, "gap_mean gap_std gap_min gap_max overdue", history.both)
+        yield from _aggregates(2, history, None, "weekly_mean weekly_std weekly_max", history.both)
+        yield from _aggregates(6, history, None, "weekly_min", [history.recent])
 
 
 def indicators(history: HistoryProfile) -> Proposals:
     for indicator in _indicators(history, 8, 0.001):
-        yield from _at(3, _aggregates(history, indicator, "since_nonzero sum", [history.whole]))
-        yield from _at(4, _aggregates(history, indicator, "ewma", [history.whole]))
+        yield from _aggregates(3, history, indicator, "since_nonzero sum")
+        yield from _aggregates(4, history, indicator, "ewma")
 
 
 def subsets(history: HistoryProfile) -> Proposals:
@@ -122,23 +121,23 @@ def subsets(history: HistoryProfile) -> Proposals:
     own = {column.field.column: column.field for column in history.cases.labels if column.field.table == CASES}
     same = [Same(column.field, own[column.field.column]) for column in history.labels if column.field.column in own]
     for subset in same:
-        yield from _at(2, _aggregates(history, None, "count since_last", whole, subset))
+        yield from _aggregates(2, history, None, "count since_last", whole, subset)
     chosen: list[Node] = [*same, *_indicators(history, 2, 0.1)]
     for rank, each in enumerate(chosen):
         for column in history.amounts:
-            yield from _at(4 if rank < 2 else 6, _aggregates(history, column.field, "sum mean", whole, each))
+            yield from _aggregates(4 if rank < 2 else 6, history, column.field, "sum mean", whole, each)
     for column in history.amounts:
         if column.zero_share > 0.3:
-            yield from _at(6, _aggregates(history, column.field, "mean", whole, Probe(column.field, "nonzero")))
+            yield from _aggregates(6, history, column.field, "mean", whole, Probe(column.field, "nonzero"))
 
 
 def date_windows(history: HistoryProfile) -> Proposals:
     dates = [column.field for column in history.numbers if column.field.holds == "date"]
     for tier, period in ((4, "1y"), (6, "3y")):
         for subset in (Probe(date, "within", period) for date in dates):
-            yield from _at(tier - 1, _aggregates(history, None, "count", ["all"], subset))
+            yield from _aggregates(tier - 1, history, None, "count", ["all"], subset)
             for column in history.amounts:
-                yield from _at(tier, _aggregates(history, column.field, "mean max", ["all"], subset))
+                yield from _aggregates(tier, history, column.field, "mean max", ["all"], subset)
 
 
 def two_stage(history: HistoryProfile) -> Proposals:
@@ -146,7 +145,7 @@ def two_stage(history: HistoryProfile) -> Proposals:
     for child in database.spec.children(history.table):
         if not database.tables[child].schema.is_lookup and database.spec.tables[child].stats is None:
             for inner in _first_stage(profile_history(history.engine, child, history.cases)):
-                yield from _at(4, _aggregates(history, inner, "mean max", [history.whole]))
+                yield from _aggregates(4, history, inner, "mean max")
     for column in history.columns:
         is_loan = column.field.table == history.table and looks_like_id(column.field.column)
         if is_loan and 50 <= column.distinct <= column.filled / 2:
@@ -154,13 +153,13 @@ def two_stage(history: HistoryProfile) -> Proposals:
                 yield 5, Aggregate(history.table, inner, stat=stat, per=column.field.column)
 
 
-def _first_stage(history: HistoryProfile) -> list[Node]:
-    stats = "mean max last" if history.is_ordered else "mean max"
-    inner = _aggregates(history, None, "count", ["all"])
-    inner += [node for column in history.amounts for node in _aggregates(history, column.field, stats, ["all"])]
-    return inner + [
-        node for each in _indicators(history, 4, 0.005) for node in _aggregates(history, each, "share", ["all"])
-    ]
+def _first_stage(history: HistoryProfile) -> Iterator[Node]:
+    """The aggregates per loan, which `two_stage` then aggregates per case."""
+    yield Aggregate(history.table, None)
+    for column, stat in product(history.amounts, ["mean", "max", *["last"] * history.is_ordered]):
+        yield Aggregate(history.table, column.field, stat=stat)
+    for indicator in _indicators(history, 4, 0.005):
+        yield Aggregate(history.table, indicator, stat="share")
 
 
 def changes(history: HistoryProfile) -> Proposals:
@@ -174,14 +173,11 @@ def changes(history: HistoryProfile) -> Proposals:
         first, middle, last = of(field, "first"), of(field, "mean", "middle"), of(field, "last")
         yield 4, Combine("minus", (last, middle))
         yield 5, Combine("position", (last, of(field, "min"), of(field, "max")))
-        yield from _at(6, [Combine("minus", (last, first)), Combine("minus", (middle, first))])
+        yield 6, Combine("minus", (last, first))
+        yield 6, Combine("minus", (middle, first))
         if history.recent != history.whole:
-            yield (
-                4,
-                Combine(
-                    "ratio" if column.is_positive else "minus", (of(field, "mean", history.recent), of(field, "mean"))
-                ),
-            )
+            op = "ratio" if column.is_positive else "minus"
+            yield 4, Combine(op, (of(field, "mean", history.recent), of(field, "mean")))
 
 
 def _summaries(profile: Profile) -> list[Node]:
@@ -195,21 +191,18 @@ def _summaries(profile: Profile) -> list[Node]:
         fields = tuple(column.field for column in family)
         ops = ["mean", "min", "max", *["product"] * (len(family) <= 4)]
         nodes += [Combine(op, fields, labelled(f"{stem}.{op}")) for op in ops]
-        sums.append(
-            Combine(
-                "normalised_sum", fields, labelled(f"{stem}.normalised_sum"), tuple(scale_of(c.values) for c in family)
-            )
-        )
+        scales = tuple(scale_of(column.values) for column in family)
+        sums.append(Combine("normalised_sum", fields, labelled(f"{stem}.normalised_sum"), scales))
     return [*nodes, *sums, *(Combine("minus", pair) for pair in combinations(sums[:5], 2))]
 
 
 def case_summaries(cases: Profile) -> Proposals:
-    return _at(1, _summaries(cases))
+    return ((1, node) for node in _summaries(cases))
 
 
 def history_summaries(history: HistoryProfile) -> Proposals:
     for node in _summaries(history):
-        yield from _at(3, _aggregates(history, node, "mean last", [history.whole]))
+        yield from _aggregates(3, history, node, "mean last")
 
 
 def text(cases: Profile) -> Proposals:

@@ -98,9 +98,8 @@ def propose(
     known = {node.name: node for node in [*fields_of(database, CASES).values(), *(n for _, n, _ in offered), *declared]}
     declared += combined_features(engine, known, sample)
     forced = find_features(spec.features.force, known, "features.force")
-    find_features(
-        spec.features.ban, known | {part.name: part for n in known.values() for part in n.walk()}, "features.ban"
-    )
+    parts = {part.name: part for node in known.values() for part in node.walk()}
+    find_features(spec.features.ban, known | parts, "features.ban")  # Refuses a pattern that matches nothing.
 
     room = int(spec.features.memory_gb * 2**30 / (4 * max(held or database.cases.height, 1)))
     limit = min(spec.features.propose, room, limit or room)

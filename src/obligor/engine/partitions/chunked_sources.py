@@ -119,9 +119,8 @@ class ChunkedSource:
         if spread:
             context = spread[0].context
             return context.union([*spread, *([context.parallelize(listed, len(listed))] if listed else [])]), ""
-        return listed, fingerprint(
-            stamps, self.name, self.wanted and sorted(self.wanted), sorted(self.as_text), self.size
-        )
+        columns = self.wanted and sorted(self.wanted), sorted(self.as_text)
+        return listed, fingerprint(stamps, self.name, columns, self.size)
 
     def chunks(self, portion: Portion) -> Iterator[Chunk]:
         block, row = self.spec.blocks[self.name], portion.piece.rows[0] if portion.piece.rows else 0
@@ -138,13 +137,8 @@ def _stamp(file: Path | None) -> Any:
         return uuid.uuid4().hex
     facts = file.stat()
     journal = file.with_name(f"{file.name}-wal")  # SQLite's latest changes.
-    return (
-        str(file.resolve()),
-        facts.st_size,
-        facts.st_mtime_ns,
-        facts.st_ctime_ns,
-        journal.exists() and _stamp(journal),
-    )
+    journal_stamp = journal.exists() and _stamp(journal)
+    return str(file.resolve()), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, journal_stamp
 
 
 def _portions_of_spark(part: str, frame: Any, size: int) -> Any:

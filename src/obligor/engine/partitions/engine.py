@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from obligor.engine.core import Engine, Matrix, Result, batch_size, needed_columns, with_linking_tables
+from obligor.engine.core import Engine, Matrix, batch_size, needed_columns, with_linking_tables
 from obligor.engine.partitions import tasks
 from obligor.engine.partitions.staging import LINK, Staged, link_of, partition_of, typed
 from obligor.engine.program import Program
@@ -80,7 +80,7 @@ class SplitEngine(Engine):
             return super().compute(program, cases)
         cases = self.view.cases(cases).positions
         values, start, parts = np.empty((len(program.nodes), len(cases)), np.float32), 0, []
-        for matrix in self._batches(program, cases, _itself):
+        for matrix in self._batches(program, cases, lambda matrix: matrix):
             own = values[:, start : start + matrix.values.shape[1]]
             own[:], start = matrix.values, start + own.shape[1]
             parts.append(Matrix(program.nodes, own, matrix.levels))
@@ -89,16 +89,15 @@ class SplitEngine(Engine):
             part.relabel(levels)
         return Matrix(program.nodes, values, levels)
 
-    def in_batches(self, program: Program, function: Callable[[Matrix], Result]) -> Iterator[Result]:
+    def in_batches[Result](self, program: Program, function: Callable[[Matrix], Result]) -> Iterator[Result]:
         return self._batches(program, self.view.cases().positions, function)
 
-    def _batches(self, program: Program, cases: np.ndarray, function: Callable[[Matrix], Result]) -> Iterator[Result]:
+    def _batches[T](self, program: Program, cases: np.ndarray, function: Callable[[Matrix], T]) -> Iterator[T]:
         spec, schema, workers = self.database.spec, self.database.schema, self.context.workers
         size, groups, inputs = batch_size(program) * (1 + self.context.partition_bytes // 2**29), [], []
         for branch in self.branches:
-            nodes: list[Node] = [
-                node for job in program.histories if job.table in branch.tables for _, node in job.outputs
-            ]
+            jobs = [job for job in program.histories if job.table in branch.tables]
+            nodes: list[Node] = [node for job in jobs for _, node in job.outputs]
             if nodes:
                 opener, blocks = self._partitions(branch, needed_columns(nodes, spec, schema), cases)
                 task = partial(tasks.aggregates, opener, nodes, size, self.context.partition_bytes // 8)
@@ -118,9 +117,8 @@ class SplitEngine(Engine):
         workers, needed = self.context.workers, with_linking_tables(self._spec, {CASES: set(), table: set(columns)})
         opener, blocks = self._partitions(branch, needed, self.view.cases().positions)
         task = partial(tasks.per_case, opener, function)
-        places, values = zip(
-            *workers.notes(workers.regroup(task, blocks, branch.count, fingerprint(function))), strict=True
-        )
+        found = workers.notes(workers.regroup(task, blocks, branch.count, fingerprint(function)))
+        places, values = zip(*found, strict=True)
         out = np.empty((len(values[0]), self.database.cases.height), values[0].dtype)
         out[:, np.concatenate(places)] = np.concatenate(values, axis=1)
         return out
@@ -152,9 +150,8 @@ class SplitEngine(Engine):
         database = replace(with_tables(self.database, rows, branch.needed), covered=cases)
         for name, staged in branch.tables.items():
             matched, served, parent_rows = np.sum([each[name][1] for each in found], axis=0).tolist()
-            database.tables[name].whole = replace(
-                staged.whole, matched=matched, childless=1 - served / max(parent_rows, 1)
-            )
+            childless = 1 - served / max(parent_rows, 1)
+            database.tables[name].whole = replace(staged.whole, matched=matched, childless=childless)
         return database
 
     def _links_to(self, branch: Branch) -> pl.Series:
@@ -192,10 +189,6 @@ class SplitEngine(Engine):
             columns = with_inputs(table.derive, [*needed[name], *roles(spec, name).structure, MADE_TIME])
             tables[name] = table.take(reached.get(name, np.arange(table.height)), columns)
         return tasks.Share(Database(self._spec, self.database.schema, tables, pl.DataFrame()), np.arange(len(cases)))
-
-
-def _itself(matrix: Matrix) -> Matrix:
-    return matrix
 
 
 def _once(frames: list[pl.DataFrame]) -> pl.DataFrame:

@@ -98,7 +98,7 @@ def _stager(database: Database, name: str, needed: Collection[str], context: Exe
 def _split(
     database: Database, needed: Needed, sources: Sources, context: ExecutionContext, *, is_learning: bool
 ) -> Engine:
-    spec, workers = database.spec, context.workers
+    spec, workers, widths = database.spec, context.workers, _widths(database.spec, database.schema, needed)
     waiting = sorted((name for name in needed if name not in database.tables), key=lambda name: len(spec.path(name)))
 
     def wanted_links(name: str) -> pl.Series | None:
@@ -108,10 +108,7 @@ def _split(
         return links_of_cases(View(database), name).drop_nulls().unique().sort()
 
     def partitions(names: Collection[str]) -> int:
-        sizes = (
-            working_bytes(spec, n, sources, context, len(_stager(database, n, needed[n], context).feed.wanted or ()))
-            for n in names
-        )
+        sizes = (working_bytes(spec, name, sources, context, widths[name]) for name in names)
         return min(1 + sum(sizes) // context.partition_bytes, _MOST_PARTITIONS)
 
     branches: list[Branch] = []
@@ -119,9 +116,8 @@ def _split(
         step(f"Splitting {name}")
         stager, parent = _stager(database, name, needed[name], context), spec.tables[name].parent
         if branch := next((each for each in branches if parent in each.tables), None):
-            rows, branch.tables[name] = stage(
-                stager, sources, context, buckets := partitions([name]), None, is_passing=True
-            )
+            buckets = partitions([name])
+            rows, branch.tables[name] = stage(stager, sources, context, buckets, None, is_passing=True)
             branch.blocks[name] = follow_parent(context, name, rows, buckets, branch.blocks[parent], branch.count)
         elif database.schema.tables[name].is_lookup:
             rows, staged = stage(stager, sources, context, 1, wanted_links(name))
@@ -132,11 +128,17 @@ def _split(
             rows, staged = stage(stager, sources, context, count, wanted_links(name))
             branches.append(Branch(count, {name: staged}, {name: rows}, needed))
     staged_tables = {name: staged for branch in branches for name, staged in branch.tables.items()}
-    examples = {name: typed(staged.examples, database, name) for name, staged in staged_tables.items()}
-    database = replace(with_tables(database, examples, needed), notes=database.notes)
-    for name, staged in staged_tables.items():
-        database.tables[name].whole = staged.whole
+    database = replace(_with_examples(database, staged_tables, needed), notes=database.notes)
     return SplitEngine(replace(database, tables={name: database.tables[name] for name in needed}), branches, context)
+
+
+def _with_examples(database: Database, tables: Mapping[str, Staged], needed: Needed) -> Database:
+    """Add a few rows of each partitioned table, with the counts and dates of the whole table."""
+    examples = {name: typed(staged.examples, database, name) for name, staged in tables.items()}
+    database = with_tables(database, examples, needed)
+    for name, staged in tables.items():
+        database.tables[name].whole = staged.whole
+    return database
 
 
 def _whole_frame(staged: Staged, _: int, blocks: list[bytes]) -> pl.DataFrame:
@@ -163,21 +165,14 @@ def open_log(spec: Spec, schema: Schema | None, sources: Sources, context: Execu
     sources = _every_source(spec, sources)
     empty = Database(spec, schema or _learn_types(spec, [name], sources, context).schema, {}, pl.DataFrame())
     stager = _stager(empty, name, needed, context)
-    blocks, staged = stage(
-        stager,
-        sources,
-        context,
-        count := 1 + working_bytes(spec, name, sources, context) // context.partition_bytes,
-        None,
-    )
-    database = with_tables(empty, {name: typed(staged.examples, empty, name)}, {name: needed})
-    database.tables[name].whole = staged.whole
+    count = 1 + working_bytes(spec, name, sources, context) // context.partition_bytes
+    blocks, staged = stage(stager, sources, context, count, None)
 
     def scan(function: Callable[[Database], Any]) -> list[Any]:
         task = partial(_on_events, stager, staged, function)
         return context.workers.notes(context.workers.regroup(task, [blocks], count, fingerprint(function)))
 
-    return Log(database, scan)
+    return Log(_with_examples(empty, {name: staged}, {name: needed}), scan)
 
 
 def _on_events(

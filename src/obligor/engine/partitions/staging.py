@@ -59,7 +59,7 @@ def _split(frame: pl.DataFrame, parts: pl.Series) -> Keyed:
     return thread_map(packed, np.flatnonzero(np.diff(starts)).tolist(), rows=frame.height)
 
 
-def unpacked(blocks: list[bytes], columns: list[str] | None = None) -> pl.DataFrame:
+def _unpacked(blocks: list[bytes], columns: list[str] | None = None) -> pl.DataFrame:
     """Each block is dropped from the list as it is read, so that the rows are not held twice."""
 
     def read(at: int) -> pl.DataFrame:
@@ -79,7 +79,7 @@ class Staged:
     """The needed columns that these rows' source lacks, as one of several appended sources may."""
 
     def frame(self, blocks: list[bytes], columns: list[str] | None = None) -> pl.DataFrame:
-        return unpacked(blocks, columns) if blocks else self.examples.clear()[columns or self.examples.columns]
+        return _unpacked(blocks, columns) if blocks else self.examples.clear()[columns or self.examples.columns]
 
 
 def typed(frame: pl.DataFrame, database: Database, name: str) -> Typed:
@@ -106,26 +106,18 @@ class Stager:
     size: int
 
     @property
-    def feed(self) -> ChunkedSource:
-        wanted = source_columns(self.empty.spec, self.empty.schema, self.name, self.needed)[0]
-        return ChunkedSource(
-            self.empty.spec,
-            self.name,
-            wanted,
-            not_numbers(self.empty.schema, self.name, wanted),
-            self.size,
-            self.empty.schema,
-        )
+    def wanted(self) -> list[str]:
+        return source_columns(self.empty.spec, self.empty.schema, self.name, self.needed)[0]
 
     @property
-    def identity(self) -> str:
-        spec = self.empty.spec
-        return fingerprint(spec.model_dump_json(include={"cases", "tables"}), self.empty.schema.model_dump_json())
+    def source(self) -> ChunkedSource:
+        spec, schema, wanted = self.empty.spec, self.empty.schema, self.wanted
+        return ChunkedSource(spec, self.name, wanted, not_numbers(schema, self.name, wanted), self.size, schema)
 
     def frames(self, portion: Portion) -> Iterator[tuple[pl.DataFrame, Table, list[str]]]:
         """Each chunk, typed and linked; its keys and times as a table; and the columns that it lacked."""
         spec = self.empty.spec
-        for chunk in self.feed.chunks(portion):
+        for chunk in self.source.chunks(portion):
             with chunk.counting_rows():
                 frame, absent = self._typed(chunk)
                 structure = source_columns(spec, self.empty.schema, self.name, ())[0]
@@ -136,7 +128,7 @@ class Stager:
             yield frame.with_columns(links), table, absent
 
     def _typed(self, chunk: Chunk) -> tuple[pl.DataFrame, list[str]]:
-        spec, schema, wanted = self.empty.spec, self.empty.schema, list(self.feed.wanted or ())
+        spec, schema, wanted = self.empty.spec, self.empty.schema, self.wanted
         block, frame = spec.blocks[self.name], respell(chunk.raw.frame, wanted)
         absent = [name for name in wanted if name not in frame.columns]
         if absent and not block.append:
@@ -170,8 +162,9 @@ def stage(
     is_passing: bool = False,
 ) -> tuple[Blocks, Staged]:
     """Split a table by its own key. With `only`, rows with other links are left out."""
-    portions, identity = stager.feed.portions(sources)
-    identity = fingerprint("stage", identity, stager.identity, count, None if only is None else only.to_numpy())
+    portions, identity = stager.source.portions(sources)
+    rules = stager.empty.spec.model_dump_json(include={"cases", "tables"}), stager.empty.schema.model_dump_json()
+    identity = fingerprint("stage", identity, rules, count, None if only is None else only.to_numpy())
     blocks = context.workers.scatter(partial(stager.scattered, count, only), portions, identity, is_passing=is_passing)
     notes: list[Staged] = context.workers.notes(blocks)
     if absent := frozenset.intersection(*(note.absent for note in notes)):
@@ -186,19 +179,18 @@ def follow_parent(
     context: ExecutionContext, name: str, rows: Blocks, buckets: int, parent: Blocks, count: int
 ) -> Blocks:
     """Move rows that are split by their own key to each partition that holds one of their parents."""
-    places = context.workers.regroup(
-        partial(_places, name, buckets), [parent], count, f"{name} {buckets}", is_passing=True
-    )
+    task = partial(_places, name, buckets)
+    places = context.workers.regroup(task, [parent], count, f"{name} {buckets}", is_passing=True)
     return context.workers.regroup(_moved, [places, rows], buckets, "moved")
 
 
 def _places(child: str, buckets: int, part: int, blocks: list[bytes]) -> Keyed:
     if blocks:
-        links = unpacked(blocks, [link_to(child)]).to_series().drop_nulls().unique().alias(LINK)
+        links = _unpacked(blocks, [link_to(child)]).to_series().drop_nulls().unique().alias(LINK)
         yield from _split(links.to_frame().with_columns(to=pl.lit(part, pl.UInt32)), partition_of(links, buckets))
 
 
 def _moved(_: int, places: list[bytes], blocks: list[bytes]) -> Keyed:
     if places and blocks:
-        rows = unpacked(blocks).join(unpacked(places).rename({"to": _PART}), on=LINK)
+        rows = _unpacked(blocks).join(_unpacked(places).rename({"to": _PART}), on=LINK)
         yield from _split(rows.drop(_PART), rows[_PART])
