@@ -1,9 +1,8 @@
 """A real cluster on loopback, with two executor processes."""
 
+import os
 import shutil
 import subprocess
-import threading
-import time
 
 import polars as pl
 import psutil
@@ -12,7 +11,7 @@ from conftest import missing
 from test_partitions import LENDER, own_scratch, same  # noqa: F401
 
 import obligor
-from obligor.execution.spark import start_session
+from obligor.execution.spark import SparkWorkers, start_session
 
 MEMORY = "20MB"  # A few partitions for each table.
 
@@ -25,11 +24,6 @@ def spark():
     session = start_session("local-cluster[2,1,1024]")
     yield session
     session.stop()
-
-
-def executors():
-    running = [child for child in psutil.Process().children(recursive=True) if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in running if child.name() == "java" and "ExecutorBackend" in " ".join(child.cmdline())]
 
 
 def spec_with(applications, contracts, payments):
@@ -47,22 +41,28 @@ def files(tmp_path_factory):
     return [str(folder / f"{name}.parquet") for name in ("applications", "contracts", "payments")]
 
 
-def test_a_fit_survives_a_killed_executor_and_scores_as_in_memory(spark, files):
-    tracker, killed = spark.sparkContext.statusTracker(), []
+def test_a_fit_survives_a_killed_executor_and_scores_as_in_memory(spark, files, monkeypatch, tmp_path):
+    stream, killed = SparkWorkers.stream, tmp_path / "killed"
 
-    def kill_one_at_work():
-        while not killed:
-            stages = [tracker.getStageInfo(stage) for stage in tracker.getActiveStageIds()]
-            if any(stage and stage.stageId > 8 and stage.numActiveTasks > 1 for stage in stages):
-                killed.append(len(running := executors()))
-                running[0].kill()
-            time.sleep(0.02)
+    def stream_with_a_kill(workers, task, inputs, count):
+        """One task kills its own executor, and with it the shuffle files of the earlier steps."""
 
-    threading.Thread(target=kill_one_at_work, daemon=True).start()
+        def killing(key, *values):
+            if key == 0 and not killed.exists():
+                own = next(parent for parent in psutil.Process().parents() if parent.name() == "java")
+                running = [each for each in own.parent().children() if "ExecutorBackend" in " ".join(each.cmdline())]
+                assert own in running
+                killed.write_text(str(len(running)))
+                own.kill()
+                os._exit(1)
+            return task(key, *values)
+
+        return stream(workers, killing, inputs, count)
+
+    monkeypatch.setattr(SparkWorkers, "stream", stream_with_a_kill)
     spec = spec_with(*files)
     spread, whole = obligor.fit(spec, work=1, spark=spark, memory=MEMORY), obligor.fit(spec, work=1)
-    killed.append(None)
-    assert killed[0] == 2
+    assert killed.read_text() == "2"
     same(spread.training_cases, whole.training_cases)
     same(spread.predict(files[0], reasons=True, spark=spark), whole.predict(files[0], reasons=True))
     broken = LENDER.payments.with_columns(month=pl.lit("soon"))
