@@ -194,7 +194,7 @@ def test_a_second_fit_computes_nothing_again_and_a_change_is_never_served_stale(
     first = obligor.fit(spec, work=2, memory=TINY)
     same(first.training_cases, obligor.fit(spec, work=2).training_cases)
     with monkeypatch.context() as patch:
-        patch.setattr(tasks.Opener, "__call__", lambda *_: calls.append("features"))
+        patch.setattr(tasks.PartitionLoader, "__call__", lambda *_: calls.append("features"))
         patch.setattr("obligor.search.members._fitted", lambda *_: calls.append("member"))
         assert obligor.fit(spec, work=2, memory=TINY).training_cases.equals(first.training_cases) and not calls
     before, path = obligor.build_features(spec, memory=TINY), tmp_path / "transactions.csv"

@@ -1,4 +1,4 @@
-"""Refuse links and extracts that would give wrong features without any other sign."""
+"""Refuse broken links and stale extracts, which would otherwise give wrong features silently."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from obligor.tables.roles import time_column
 from obligor.tables.table import micros
 
 _BY_CHANCE = 1e-3
-_LEAST_DORMANT = 0.05  # Any one customer may simply be dormant, whatever training showed.
+_LEAST_DORMANT = 0.05  # A floor on the chance that one customer is dormant, even if none was in training.
 
 
 def check_links(engine: Engine) -> None:
@@ -38,7 +38,7 @@ def check_links(engine: Engine) -> None:
 
 
 def _queries(view: View, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The keys by which cases reach a table, and those cases. A sample will do."""
+    """For a sample of cases: the key numbers that link them to a table, and the case of each key."""
     parent = view.spec.tables[name].parent
     above = [step for step in view.spec.path(parent) if not view.tables[step].schema.is_lookup]
     cases = np.arange(0, view.database.cases.height, 1 + view.database.cases.height // 20_000)
@@ -66,9 +66,9 @@ class Freshness(BaseModel):
     """How far a dated table lagged the cutoffs in training, in days."""
 
     table_lag: float
-    """From a cutoff back to the newest row of the whole table, at its usual worst."""
+    """The 99th percentile of the time from the whole table's newest visible row to a cutoff."""
     key_lags: list[float]
-    """Percentiles of the same for a case's own rows."""
+    """Percentiles 0 to 100 of the time from a case's own newest row to its cutoff."""
 
 
 def measure_freshness(engine: Engine, names: Collection[str]) -> dict[str, Freshness]:
@@ -91,7 +91,7 @@ def measure_freshness(engine: Engine, names: Collection[str]) -> dict[str, Fresh
 
 @dataclass(frozen=True)
 class Extent:
-    """How far a whole dated table reaches."""
+    """The newest time in a whole dated table, and a lower bound on its number of keys."""
 
     newest: int
     keys: int

@@ -15,7 +15,7 @@ _OFFSET_UNITS = {"hour": "h", "day": "d", "week": "w", "month": "mo", "year": "y
 
 
 class Clock:
-    """Calendar sums are done once for each distinct cutoff. Results are microseconds, indexed by `moment`."""
+    """Date arithmetic, done once per distinct cutoff. Results are microseconds; `moment` is each case's index."""
 
     def __init__(self, cutoffs: pl.Series | None, cases: int) -> None:
         self.cutoffs = cutoffs
@@ -23,19 +23,19 @@ class Clock:
         self._distinct = pl.Series(np.zeros(len(firsts), np.int64)) if cutoffs is None else cutoffs[firsts]
         self.now = micros(self._distinct)
         self._is_zoned = zone_of(self._distinct) is not None
-        self._known: dict[tuple[object, ...], np.ndarray] = {}
+        self._cache: dict[tuple[object, ...], np.ndarray] = {}
 
     def back(self, period: str) -> np.ndarray:
-        """The cutoff less a period, by the calendar."""
-        if (period,) not in self._known:
+        """Each cutoff minus a period, in calendar months and local days."""
+        if (period,) not in self._cache:
             duration = Duration.parse(period)
             if self._is_zoned and duration.unit != "h":
-                self._known[period,] = micros(self._earlier(period))
+                self._cache[period,] = micros(self._earlier(period))
             elif months := _MONTHS.get(duration.unit):
-                self._known[period,] = _months_before(self.now, months * duration.amount)
+                self._cache[period,] = _months_before(self.now, months * duration.amount)
             else:
-                self._known[period,] = self.now - length(period)
-        return self._known[period,]
+                self._cache[period,] = self.now - length(period)
+        return self._cache[period,]
 
     def _earlier(self, period: str | None) -> pl.Series:
         return self._distinct.dt.offset_by(f"-{period}") if period else self._distinct
@@ -43,25 +43,25 @@ class Clock:
     def limit(
         self, precision: Precision | None, *, same_day: bool | None = False, lag: str | None = None
     ) -> np.ndarray:
-        """Times before this are visible.
+        """For each cutoff, the time before which a row is visible.
 
-        A day or a month counts once it has ended; `same_day` lets in the current one.
+        A day or a month is visible once it has ended; `same_day` also includes the current one.
         """
         key = (precision, same_day, lag)
-        if key not in self._known:
+        if key not in self._cache:
             step = _STEP.get(precision or "", "1d" if same_day else None)
             if step is None:
-                self._known[key] = self.back(lag) if lag else self.now
+                self._cache[key] = self.back(lag) if lag else self.now
             elif step == "1d" and not self._is_zoned:
-                self._known[key] = ((self.back(lag) if lag else self.now) // DAY + bool(same_day)) * DAY
+                self._cache[key] = ((self.back(lag) if lag else self.now) // DAY + bool(same_day)) * DAY
             else:
                 start = self._earlier(lag).dt.truncate(step)
-                self._known[key] = micros(start.dt.offset_by(step) if same_day else start)
-        return self._known[key]
+                self._cache[key] = micros(start.dt.offset_by(step) if same_day else start)
+        return self._cache[key]
 
 
 def _months_before(times: np.ndarray, months: int) -> np.ndarray:
-    """The same day of that month, or its last. Polars gives the same, but would take a sixth of a request's time."""
+    """The same day some months earlier, or that month's last. In Polars this took a sixth of a request's time."""
     days = (times // DAY).astype("M8[D]")
     month = days.astype("M8[M]")
     earlier = month - np.timedelta64(months, "M")
@@ -74,7 +74,7 @@ def length(period: str) -> int:
 
 
 def offset_times(offsets: pl.Series, table: TableBlock, groups: np.ndarray) -> np.ndarray:
-    """Offsets as times about a cutoff at 0. `groups` number the rows' keys."""
+    """Convert offsets to microseconds relative to a cutoff at 0. `groups` holds each row's key number."""
     assert table.offset
     if table.offset.anchor == "latest":
         rows = pl.DataFrame({"at": offsets.fill_nan(None) if offsets.dtype.is_float() else offsets, "key": groups})

@@ -1,4 +1,4 @@
-"""How a loop becomes a kernel: one signature, the GIL released, compiled on first use and cached on disk.
+"""Compile loops with Numba. A kernel has one signature, releases the GIL, and is cached on disk after its first use.
 
 Large arrays are allocated by the caller, because NumPy asks for huge pages and Numba does not.
 """
@@ -24,28 +24,28 @@ _KERNELS: list[Callable[[], Any]] = []
 helper = numba.njit(error_model="numpy")
 
 
-class _CompileWatch(event.Listener):
-    """Says why a first run is slow, and times it so that the budget can leave it out."""
+class _CompileListener(event.Listener):
+    """Tells the user that kernels are compiling, and times that so the fit's budget can exclude it."""
 
     seconds = 0.0
     _depth = 0
-    _has_spoken = False
+    _has_notified = False
 
-    def on_start(self, happening: Any) -> None:
-        if not self._has_spoken and happening.data["module"].startswith("obligor"):
-            self._has_spoken = True
+    def on_start(self, step: Any) -> None:
+        if not self._has_notified and step.data["module"].startswith("obligor"):
+            self._has_notified = True
             notice("Compiling the feature kernels. Each is compiled once; all of them take up to half a minute.")
         if self._depth == 0:
             self._started = time.perf_counter()
         self._depth += 1
 
-    def on_end(self, _happening: Any) -> None:
+    def on_end(self, _step: Any) -> None:
         self._depth -= 1
         if self._depth == 0:
             self.seconds += time.perf_counter() - self._started
 
 
-compiling = _CompileWatch()
+compiling = _CompileListener()
 event.register("numba:run_pass", compiling)
 
 

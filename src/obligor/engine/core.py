@@ -1,4 +1,4 @@
-"""The one engine: a plan and a database in, a matrix out."""
+"""Compute a plan's features from a database. Training, batch scoring and the service all use this engine."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class Matrix:
     nodes: list[Node]
     values: np.ndarray
     levels: dict[str, list[str]]
-    """For each label feature, what its values stand for in this batch."""
+    """For each categorical feature, the categories that its codes stand for in this batch."""
 
     @cached_property
     def row_of(self) -> dict[str, int]:
@@ -52,7 +52,7 @@ class Matrix:
         return Matrix([self.nodes[row] for row in rows], values, self.levels)
 
     def relabel(self, levels: Mapping[str, list[str]]) -> np.ndarray:
-        """Recode each label in place as its position in these levels, or as missing. Returns the values."""
+        """Recode categories in place as positions in `levels`; others become missing. Returns the values."""
         for name, own in self.levels.items():
             if own != levels[name]:
                 place = {level: at for at, level in enumerate(levels[name])}
@@ -75,19 +75,19 @@ class Engine:
         self.reader = ValueReader(self.view)
 
     def over(self, database: Database) -> Engine:
-        """The same histories, with other cases or with more tables."""
+        """An engine of the same kind for a database with the same histories, but other cases or more tables."""
         return Engine(database)
 
     def sample_engine(self, table: str, cases: np.ndarray | None = None) -> Engine:
-        """An engine whose view holds enough of this table's rows to sample those of these cases, in their order."""
+        """An engine with enough of a table's rows in memory for `View.sample` to sample these cases in order."""
         return self
 
     def per_case(self, table: str, columns: Collection[str], function: Callable[[View], np.ndarray]) -> np.ndarray:
-        """A function's values, one column for each case, where a case's values follow from its own rows of a table."""
+        """Apply a function that gives one column per case, and reads only that case's own rows of the table."""
         return function(self.view)
 
     def in_batches[Result](self, program: Program, function: Callable[[Matrix], Result]) -> Iterator[Result]:
-        """A function of the features, for as many cases at a time as fit in a bounded amount of memory."""
+        """Apply a function to the features of one batch of cases at a time, so that memory stays bounded."""
         count, size = self.database.cases.height, batch_size(program)
         for start in range(0, max(count, 1), size):
             tick(start // size, -(-count // size))
@@ -103,7 +103,7 @@ class Engine:
         """The features of all cases, or of those at these positions. `known` aggregates are not computed again."""
         program = plan if isinstance(plan, Program) else Program(plan, self.database.schema, known or ())
         rows = self.view.cases(cases)
-        rows.known = {node.name: (known or {})[node.name] for node in program.borrowed}
+        rows.known = {node.name: (known or {})[node.name] for node in program.precomputed}
         levels = {node.name: self.reader.levels(node) for node in program.nodes if node.is_categorical}
         return Matrix(program.nodes, self.run(program, rows), levels)
 
@@ -125,36 +125,36 @@ class Engine:
 
     def history(self, job: HistoryJob, rows: Rows, out: np.ndarray) -> None:
         view = self.view
-        rows, path = view.approach(rows, job.table)
+        rows, path = view.follow_lookups(rows, job.table)
         assert rows.case is not None
         groups, case = view.groups(rows, path[0]), rows.case
         if len(rows) > 1 and not job.compares_with_case:
             query, firsts = numbered(groups * len(view.clock.now) + view.clock.moment[case])
-            if len(firsts) < 0.8 * len(rows):  # Many cases see the very same rows, so compute each view once.
+            if len(firsts) < 0.8 * len(rows):  # Many cases share a key and a cutoff, so compute each pair once.
                 shared = np.empty((len(job.outputs), len(firsts)), np.float32)
-                self._slices(job.packed, view.slices(path[0], groups[firsts], case[firsts]), path[1:], shared)
+                self._aggregate(job.packed, view.slices(path[0], groups[firsts], case[firsts]), path[1:], shared)
                 for values, (row, _) in zip(shared, job.outputs, strict=True):
                     values.take(query, out=out[row], mode="clip")
                 return
-        self._slices(job, view.slices(path[0], groups, case), path[1:], out)
+        self._aggregate(job, view.slices(path[0], groups, case), path[1:], out)
 
-    def _slices(
-        self, job: HistoryJob, slices: Slices, below: list[str], out: np.ndarray, *, is_seen: bool = False
+    def _aggregate(
+        self, job: HistoryJob, slices: Slices, below: list[str], out: np.ndarray, *, is_filtered: bool = False
     ) -> None:
-        """Reduce what is the same for every case straight from the table, and the rest from each case's own copy.
+        """Aggregate values that are the same for every case in place, and the rest from a copy for each case.
 
-        `is_seen` says that the slices hold only visible rows already.
+        `below` lists the tables still to descend. `is_filtered` says that hidden rows are already filtered out.
         """
         remaining = job.subsets
-        if not below and (is_seen or not self.view.is_gated(job.table)):
-            if not is_seen and (slices.end - slices.start).sum() < len(slices.rows) / 3:
-                slices = slices.expanded()  # A batch of cases must not pay for the whole table.
+        if not below and (is_filtered or not self.view.is_gated(job.table)):
+            if not is_filtered and (slices.end - slices.start).sum() < len(slices.rows) / 3:
+                slices = slices.expanded()  # Copy out the few rows needed, rather than read the whole table.
             if job.per:
                 slices = self._regroup(slices, job.per, job.inner)
-            remaining = [subset for subset in job.subsets if not self._short_cut(job, slices, subset, out)]
+            remaining = [subset for subset in job.subsets if not self._reduce_uncopied(job, slices, subset, out)]
 
         def reduce_copies(part: slice, chunk: Slices) -> None:
-            own = reduce(self.view.descend, below, chunk.expanded() if is_seen else self.view.own(chunk))
+            own = reduce(self.view.descend, below, chunk.expanded() if is_filtered else self.view.visible_copies(chunk))
             if job.per:
                 own = self._regroup(own, job.per, job.inner)
             elif job.inner.nodes:
@@ -168,8 +168,8 @@ class Engine:
                 self.view.index(table)  # Now, or each thread would build its own.
             slices.in_chunks(reduce_copies)
 
-    def _short_cut(self, job: HistoryJob, slices: Slices, subset: SubsetJob, out: np.ndarray) -> bool:
-        """Reduce visible rows without copying all of them for each case, if that can be done."""
+    def _reduce_uncopied(self, job: HistoryJob, slices: Slices, subset: SubsetJob, out: np.ndarray) -> bool:
+        """Try to aggregate without copying every visible row for each case. Returns whether that worked."""
         if job.per or not subset.is_per_case:
             self._reduce(slices, subset, out)
         elif job.inner.nodes:
@@ -184,7 +184,7 @@ class Engine:
         return True
 
     def _narrowed(self, slices: Slices, job: SubsetJob) -> Slices:
-        """Without the rows that are too old for any case's window by another date, so that fewer need copying."""
+        """Drop the rows that are too old for every case's `by` window, so that fewer need copying."""
         table = self.view.tables[slices.rows.table]
         for part in job.subset if len(slices.case) else ():
             if not isinstance(part, Probe) or part.test != "within" or part.of.table != table.name:
@@ -238,14 +238,14 @@ class Engine:
         """One row for each value of `per`, dated by its latest row, with the inner aggregates as its columns."""
         parts, owner = self.view.split(own, [per])
         values = np.empty((len(inner.slots), len(owner)), np.float32)
-        self._slices(inner.histories[0], parts, [], values, is_seen=True)
+        self._aggregate(inner.histories[0], parts, [], values, is_filtered=True)
         by_time, _, edges = order_rows(owner, parts.tick[parts.end - 1], len(own.case))
         outer = parts.reordered(parts.end[by_time] - 1, edges, own.case)
         outer.rows.known = {node.name: row[by_time] for node, row in zip(inner.nodes, values, strict=True)}
         return outer
 
     def _pick(self, own: Slices, picks: list[tuple[int, Pick]], out: np.ndarray) -> None:
-        """Simultaneous rows are ordered by all their visible values, so a pick's columns come from one row."""
+        """Compute picks. Ties in time are broken by all visible values, so a pick's columns come from one row."""
         order = np.arange(len(own.rows))
         if (ties := own.ties).size:
             run = np.repeat(np.arange(ties.shape[1]), ties[1] - ties[0])

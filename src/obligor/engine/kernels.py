@@ -12,7 +12,7 @@ MOMENTS = ("count", "sum", "mean", "min", "max", "std", "range")
 SEQUENCE_SIGNATURE = types.float64(types.CPointer(types.float64), types.CPointer(types.int64), types.int64, types.int64)
 BLOCK = 32  # Rows in a leaf of the summary tree.
 LONG = 8 * BLOCK  # Slices longer than this use the tree, where there is one.
-# These loops wait on memory, not on arithmetic, so each asks for what it will need this many steps on.
+# These loops wait on memory, not on arithmetic, so each prefetches this many steps ahead.
 _ROWS_AHEAD, _QUERIES_AHEAD = 24, 4
 
 _FLOATS = types.Array(types.float64, 1, "C", readonly=True)
@@ -39,7 +39,7 @@ def invert(positions: np.ndarray, first: int, last: int, places: np.ndarray) -> 
 def scatter_finite(
     a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:
-    """Send four columns' rows to their places (-1: nowhere). That is one cache miss a row, where gathering has four."""
+    """Copy four columns' rows to their `places` (-1 skips one). That costs one cache miss a row, not four."""
     zero = lanes(0.0, 0.0, 0.0, 0.0)
     for row in range(len(places)):
         prefetch(out, WIDTH * places[min(row + _ROWS_AHEAD, len(places) - 1)])
@@ -192,7 +192,7 @@ def reduce_moments(
 
 @intrinsic
 def _call(_context: Any, address: Any, values: Any, times: Any, count: Any, cutoff: Any) -> Any:
-    """Call a compiled statistic by its address, so that one kernel serves every statistic, also later ones."""
+    """Call a compiled statistic by its address, so that a new statistic needs no new kernel."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         from llvmlite import ir
@@ -218,7 +218,7 @@ def reduce_sequences(
     scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Each job is a window, a statistic's address, a row of `out`, and whether no rows give 0.
+    """Each job is a window, a statistic's address, a row of `out`, and whether an empty window gives 0.
 
     NaN rows are skipped. `scratch` has three rows, each one longer than `values`.
     """

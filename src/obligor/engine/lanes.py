@@ -1,4 +1,4 @@
-"""Four floats that Numba handles as one value, so that a kernel reduces four columns for the price of one.
+"""A SIMD vector of four floats for Numba, so that a kernel reduces four columns at once.
 
 Numba has no vector type of its own. LLVM turns these into whatever instructions the processor has.
 """

@@ -47,7 +47,7 @@ def _integers(left: pl.Series, right: pl.Series) -> tuple[np.ndarray, np.ndarray
 
 
 def codes_for(column: pl.Series) -> tuple[np.ndarray, int]:
-    """A number for each row that is equal where the values are, blanks included, and how many there are."""
+    """A code for each row, equal for equal values, and the number of codes. Nulls share one code."""
     column = column.cast(pl.String) if column.dtype.is_float() else column
     groups, _, count = match([column], [column.clear()], keep_zeros=True)
     return np.where(groups < 0, count, groups), count + 1
@@ -56,7 +56,7 @@ def codes_for(column: pl.Series) -> tuple[np.ndarray, int]:
 def match(
     parents: Sequence[pl.Series], children: Sequence[pl.Series], *, keep_zeros: bool
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """The key's number for each parent row and each child row, and how many there are. -1 matches nothing."""
+    """Number the keys. Returns each parent's number, each child's (-1 for no match), and the number of keys."""
     above = below = _NONE
     count = 0
     for at, (parent, child) in enumerate(zip(parents, children, strict=True)):
@@ -73,22 +73,22 @@ def match(
 
 
 def order_rows(groups: np.ndarray, ticks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sort rows by group, then tick, leaving out those with no group (-1) or no time.
+    """Sort rows by group, then by tick (a time or a rank), leaving out those with no group (-1) or no time.
 
     Returns their positions, their ticks, and where each group starts.
     """
     group_bits = (count // min(1 + len(groups) // _BUCKET_ROWS, _MOST_BUCKETS)).bit_length()
     bits, buckets, parts = (group_bits, len(groups).bit_length()), 1 + (count >> group_bits), spans(len(groups))
 
-    def deal(cursors: np.ndarray, *out: np.ndarray) -> None:
+    def fill_buckets(cursors: np.ndarray, *out: np.ndarray) -> None:
         work = [(*part, *bits, own, *out) for part, own in zip(parts, cursors, strict=True)]
-        thread_map(lambda arguments: ordering.deal(groups, ticks, *arguments), work, rows=len(groups))
+        thread_map(lambda arguments: ordering.fill_buckets(groups, ticks, *arguments), work, rows=len(groups))
 
-    deal(counts := np.zeros((len(parts), buckets), np.int64), _NONE, _NONE)
+    fill_buckets(counts := np.zeros((len(parts), buckets), np.int64), _NONE, _NONE)
     sizes, edges = counts.sum(axis=0), np.zeros(buckets + 1, np.int64)
     sizes.cumsum(out=edges[1:])
     positions, ordered = np.empty(edges[-1], np.int64), np.empty(edges[-1], np.int64)
-    deal(edges[:-1] + counts.cumsum(axis=0) - counts, positions, ordered)
+    fill_buckets(edges[:-1] + counts.cumsum(axis=0) - counts, positions, ordered)
     starts = np.zeros(1 + (buckets << group_bits), np.int64)
 
     def sort(run: tuple[int, int]) -> None:

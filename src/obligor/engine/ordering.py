@@ -1,6 +1,6 @@
 """The compiled loops that number keys and sort rows by key and time.
 
-The sort is a stable radix sort in two steps. Rows are first dealt into buckets of neighbouring groups, and each
+The sort is a stable radix sort in two steps. Rows are first split into buckets of neighbouring groups, and each
 bucket is then small enough to be sorted within the processor's cache.
 """
 
@@ -58,7 +58,7 @@ def number_keys(keys: np.ndarray, probes: np.ndarray, key_groups: np.ndarray, pr
 
 
 @kernel(INTS, INTS, *[types.int64] * 4, *[INTS_OUT] * 3)
-def deal(
+def fill_buckets(
     groups: np.ndarray,
     ticks: np.ndarray,
     first: int,
@@ -67,9 +67,9 @@ def deal(
     row_bits: int,
     cursors: np.ndarray,
     tagged: np.ndarray,
-    dealt_ticks: np.ndarray,
+    bucket_ticks: np.ndarray,
 ) -> None:
-    """Put each row at its bucket's cursor, tagged with its group's lowest bits. With no room for them, only count."""
+    """Write each row at its bucket's cursor, tagged with its group's low bits. If `tagged` is empty, only count."""
     for row in range(np.uint64(first), np.uint64(last)):
         group = groups[row]
         if group >= 0 and ticks[row] != NO_TIME:
@@ -77,7 +77,7 @@ def deal(
             at = np.uint64(cursors[bucket])
             cursors[bucket] += 1
             if len(tagged):
-                tagged[at], dealt_ticks[at] = (group & (1 << group_bits) - 1) << row_bits | np.int64(row), ticks[row]
+                tagged[at], bucket_ticks[at] = (group & (1 << group_bits) - 1) << row_bits | np.int64(row), ticks[row]
 
 
 @helper
@@ -105,8 +105,8 @@ def _sort_by_digit(
 
 
 @helper
-def _telling_bits(tagged: np.ndarray, ticks: np.ndarray, row_bits: int, latest: np.ndarray) -> tuple[int, int, int]:
-    """The earliest tick, and the range of bits that order the ticks since then: none, if each group is in order."""
+def _significant_bits(tagged: np.ndarray, ticks: np.ndarray, row_bits: int, latest: np.ndarray) -> tuple[int, int, int]:
+    """The earliest tick, and the range of bits to sort the offsets from it by: empty if each group is in order."""
     latest[:] = -NO_TIME
     earliest, newest, is_ordered = NO_TIME, -NO_TIME, True
     for row in range(np.uint64(len(ticks))):
@@ -140,14 +140,14 @@ def sort_buckets(
     spare_tagged: np.ndarray,
     spare_ticks: np.ndarray,
 ) -> None:
-    """Sort dealt rows in place, take off their tags, and note where each group ends."""
+    """Sort each bucket's rows in place, remove their tags, and record where each group ends."""
     counts = np.empty(1 << _DIGIT_BITS, np.int64)
     for bucket in range(first, last):
         start, size = edges[bucket], edges[bucket + 1] - edges[bucket]
         own_tagged, own_ticks = tagged[start : start + size], ticks[start : start + size]
         own_ends = ends[bucket << group_bits : bucket + 1 << group_bits]
         here, there = (own_tagged, own_ticks), (spare_tagged[:size], spare_ticks[:size])
-        earliest, low, high = _telling_bits(own_tagged, own_ticks, row_bits, own_ends)
+        earliest, low, high = _significant_bits(own_tagged, own_ticks, row_bits, own_ends)
         for shift in range(low, high, _DIGIT_BITS):
             digits = counts[: 1 << min(high - shift, _DIGIT_BITS)]
             _sort_by_digit(here[1], here[0], earliest, shift, digits, there[1], there[0])

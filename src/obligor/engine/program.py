@@ -16,7 +16,7 @@ from obligor.tables.schema import Schema
 
 
 def _nesting(window: str) -> tuple[int, float]:
-    """Sorts windows so that each tends to extend the one before it."""
+    """A sort key that puts narrow windows before those that contain them, so that they can share a pass."""
     if not (rows := ROW_WINDOW.fullmatch(window)):
         return 1, Duration.parse(window).days
     return {"last": (0, int(rows[2] or 0))}.get(rows[1], (2, ["all", "middle", "but_last", window].index(window)))
@@ -70,7 +70,7 @@ class SubsetJob:
     is_per_case: bool
     """Whether it needs each case's own copy of the rows."""
     outputs: list[tuple[int, Aggregate | Pick]]
-    """Each feature, after its row in the output."""
+    """Pairs of a row in the output matrix and the feature to write there."""
 
     @cached_property
     def picks(self) -> list[tuple[int, Pick]]:
@@ -91,7 +91,7 @@ class SubsetJob:
 
 @dataclass
 class HistoryJob:
-    """Features that are read off the same visible rows."""
+    """Features that are computed from the same visible rows of one table."""
 
     table: str
     per: str | None
@@ -108,7 +108,7 @@ class HistoryJob:
 
     @cached_property
     def inner(self) -> Program:
-        """The first stage of its two-stage features."""
+        """The inner aggregates of its two-stage features."""
         return Program(_aggregates_in(part for _, node in self.outputs for part in node.parts), self.schema)
 
     @cached_property
@@ -122,14 +122,14 @@ class HistoryJob:
 
 
 class Program:
-    """A plan made ready to run. Build it once, and run it on any number of batches."""
+    """A plan's features, grouped into jobs. Build it once, and run it on any number of batches."""
 
     def __init__(self, nodes: Sequence[Node], schema: Schema, known: Container[str] = ()) -> None:
         self.nodes = list(nodes)
         aggregates = _aggregates_in(self.nodes)
-        self.borrowed = [node for node in aggregates if node.name in known]
+        self.precomputed = [node for node in aggregates if node.name in known]
         self.slots = unique([*self.nodes, *(node for node in aggregates if node.name not in known)])
-        """The rows of the working matrix: the features, then the aggregates that only their parts need."""
+        """The rows of the working matrix: the features, then the aggregates that are only inputs to them."""
         jobs: dict[tuple[str, str | None], HistoryJob] = {}
         for row, node in enumerate(self.slots):
             if isinstance(node, Aggregate | Pick):

@@ -37,7 +37,7 @@ class Rows:
         return Rows(self.table, self.positions[at], case, known, self.has_absent)
 
     def places(self, height: int) -> np.ndarray:
-        """Where each row of the table stands among these, or -1."""
+        """For each row of the table, its index among these rows, or -1."""
         if self._places is None:
             places = np.full(height, -1) if height > len(self) else np.empty(height, np.int64)
             thread_map(lambda span: kernels.invert(self.positions, *span, places), spans(len(self)), rows=len(self))
@@ -48,18 +48,18 @@ class Rows:
         """A fresh array of a whole column's numbers at these rows, with NaN for anything not finite."""
         rows, out = self, np.empty(len(self))
         if isinstance(column, pl.Series):
-            rows, column = self._near(column)
+            rows, column = self._preselected(column)
             column = with_nan(column if column.dtype == pl.Float64 else column.cast(pl.Float64))
         kernels.gather_finite(column, rows.positions, out)
         return out
 
     def times(self, column: pl.Series) -> np.ndarray:
         """A whole column's datetimes at these rows, in microseconds."""
-        rows, column = self._near(column)
+        rows, column = self._preselected(column)
         return rows.gather(micros(column), NO_TIME)
 
-    def _near(self, column: pl.Series) -> tuple[Rows, pl.Series]:
-        """NumPy needs a copy of a column with gaps, so a few rows of a long one are cut out first."""
+    def _preselected(self, column: pl.Series) -> tuple[Rows, pl.Series]:
+        """Converting a column with nulls to NumPy copies all of it, so select a long column's few rows first."""
         if len(column) < _SHORT_COLUMN + 4 * len(self) or not column.has_nulls():
             return self, column
         positions = np.where(self.positions < 0, -1, np.arange(len(self)))
@@ -94,7 +94,7 @@ class Slices:
 
     @cached_property
     def ties(self) -> np.ndarray:
-        """The start (first row) and end (second row) of each run of one key's simultaneous rows."""
+        """The runs of rows with equal key and tick, as an array of starts and an array of ends."""
         tied = np.zeros(len(self.tick) + 1, bool)
         np.equal(self.tick[1:], self.tick[:-1], out=tied[1:-1])
         tied[self.breaks] = False
@@ -115,7 +115,7 @@ class Slices:
         return self._taking(np.flatnonzero(keep), before[self.breaks], before[self.start], before[self.end])
 
     def expanded(self) -> Slices:
-        """With each query's own copy of its rows, so that a row's values may depend on the case."""
+        """Give each query its own copy of its rows, so that a row's values may depend on the case."""
         lengths = self.end - self.start
         edges = np.concatenate([[0], np.cumsum(lengths)])
         at = np.arange(edges[-1]) + np.repeat(self.start - edges[:-1], lengths)

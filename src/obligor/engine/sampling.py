@@ -1,4 +1,4 @@
-"""The sample of cases and rows that proposal and the audit look at."""
+"""The sample of cases and rows that feature proposal and the audit look at."""
 
 import numpy as np
 

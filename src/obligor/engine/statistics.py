@@ -1,4 +1,4 @@
-"""Every statistic of a window. To add one, define it here and give it a plain form in the tests' reference.
+"""Every statistic of a window. To add one, define it here and add a plain Python version to tests/reference.py.
 
 A sequence statistic gets pointers to a window's `n >= 1` present values `x` and their times `t`, oldest first,
 and the cutoff. Times are microseconds; results are in days.
@@ -28,11 +28,11 @@ _EWMA = re.compile(r"ewma([1-9][0-9]?)")
 class Statistic:
     name: str
     words: str
-    """How to say it, with `{}` for the column."""
+    """Its description, with `{}` for the column."""
     moment: int | None = None
     function: Callable[..., float] | None = None
     is_count: bool = False
-    """No rows give 0, not a missing value."""
+    """Whether an empty window gives 0 rather than a missing value."""
     takes_labels: bool = False
     gives_label: bool = False
     needs_time: bool = False
@@ -50,7 +50,7 @@ class Statistic:
 
 
 class _Statistics(dict[str, Statistic]):
-    """Also answers to the names that carry a setting. Those are compiled only when a spec asks for one."""
+    """Also resolves names with a parameter, such as `ewma80`. Those are compiled only when a spec uses one."""
 
     def __missing__(self, name: str) -> Statistic:
         if not (found := _EWMA.fullmatch(name)):
@@ -115,7 +115,7 @@ def since_last(x: Pointer, t: Pointer, n: int, cutoff: int) -> float:
 
 @helper
 def _sort_span(values: np.ndarray, start: int, end: int) -> None:
-    """Shell sort, in place. It allocates nothing, which is what counts on short spans."""
+    """Shell sort, in place. It allocates nothing, which matters most on short spans."""
     gap = 1
     while gap * 6 < end - start:
         gap = gap * 9 // 4 + 2
@@ -145,7 +145,7 @@ def _mode_and_distinct(x: Pointer, n: int) -> tuple[float, int]:
     for at in range(n):
         low, high, is_whole = min(low, x[at]), max(high, x[at]), is_whole and x[at] == np.floor(x[at])
     best, most, distinct = low, 0, 0
-    if is_whole and high - low < 16 * n:  # Labels are small whole numbers, so counting beats sorting.
+    if is_whole and high - low < 16 * n:  # Category codes are small integers, so counting beats sorting.
         counts = np.zeros(int(high - low) + 1, np.int32)
         for at in range(n):
             slot = int(x[at] - low)
@@ -266,7 +266,7 @@ def since_nonzero(x: Pointer, t: Pointer, n: int, cutoff: int) -> float:
 @helper
 def _decayed(x: Pointer, n: int, kept: float) -> float:
     total = weights = 0.0
-    for at in range(max(0, n - int(-128 / math.log2(kept))), n):  # Older rows' weights are beyond any float.
+    for at in range(max(0, n - int(-128 / math.log2(kept))), n):  # Older rows weigh less than 2**-128.
         total, weights = total * kept + x[at], weights * kept + 1
     return total / weights
 
@@ -278,7 +278,7 @@ def ewma(x: Pointer, t: Pointer, n: int, cutoff: int) -> float:
 
 @cache
 def _ewma_with(percent: int) -> Statistic:
-    """`ewma80` takes 80% off the weight with each row back."""
+    """In `ewma80`, each row weighs 80% less than the row after it."""
     name, kept = f"ewma{percent}", 1 - percent / 100
 
     def function(x: Pointer, t: Pointer, n: int, cutoff: int) -> float:

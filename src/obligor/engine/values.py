@@ -28,15 +28,15 @@ _CHUNK = 1 << 18  # Rows that stay in the cache between Polars and a kernel.
 
 
 class ValueReader:
-    """Reads features off rows. Aggregates among their parts must already be in `rows.known`."""
+    """Computes features row by row. Any aggregates that they use must already be in `rows.known`."""
 
     def __init__(self, view: View) -> None:
         self.view, self.tables = view, view.tables
         self.given_levels: dict[str, list[str]] = {}
-        """Those of aggregates that were computed elsewhere."""
+        """The levels of aggregates that were computed in partitions."""
 
     def values(self, node: Node, rows: Rows) -> np.ndarray:
-        """A fresh float64 array, with NaN for missing and labels as positions in `levels`."""
+        """A fresh float64 array, with NaN for missing and categories as positions in `levels`."""
         if node.name in rows.known:
             return rows.known[node.name].astype(np.float64)
         match node:
@@ -58,7 +58,7 @@ class ValueReader:
         raise AssertionError(f"{node.name} was not computed first")
 
     def block(self, columns: Sequence[Node | None], rows: Rows) -> np.ndarray:
-        """Up to WIDTH features side by side, as the kernels take them. None stands for the rows themselves."""
+        """Up to WIDTH features side by side, as the kernels take them. None gives ones, for counting rows."""
         table = self.tables[rows.table]
         spare = np.empty((len(rows) + 1) * WIDTH)
         aligned = -spare.ctypes.data % 32 // 8 if len(rows) > _MANY_ROWS else 0  # No row straddles two cache lines.
@@ -90,7 +90,7 @@ class ValueReader:
         return block
 
     def levels(self, node: Node) -> list[str]:
-        """The sorted labels that a label feature's values stand for."""
+        """The sorted categories that a categorical feature's codes stand for."""
         if node.name in self.given_levels:
             return self.given_levels[node.name]
         if isinstance(node, Field):
@@ -138,7 +138,7 @@ class ValueReader:
         return times if limits is None else np.where(times < limits, times, NO_TIME)
 
     def _limits(self, name: str, rows: Rows) -> np.ndarray | None:
-        """From when a date is masked for each row, if it is."""
+        """For each row, the time from which this date column is hidden. None if it is never hidden."""
         block = self.view.spec.blocks[rows.table]
         if self.view.clock.cutoffs is None or name == time_column(block) or matches(name, block.scheduled):  # type: ignore[arg-type]
             return None
@@ -158,10 +158,10 @@ class ValueReader:
         column = table.schema.columns.get(read[0]) if len(read) == 1 else None
         if column and column.kind == "category" and not column.is_per_case and len(rows) > FEW:
             codes, levels = table.coded(read[0])
-            if len(levels) < len(rows):  # One answer serves all rows of a label.
-                with suppress(SpecError):  # The label that fails a cast may be on no row that these cases see.
+            if len(levels) < len(rows):  # Evaluate once per category, not once per row.
+                with suppress(SpecError):  # A category that fails a cast may be on no row that these cases see.
                     answers = holds(sql, {read[0]: pl.Series([*levels, None], dtype=pl.String)}, len(levels) + 1)
-                    return _by_label(answers.to_numpy(), rows.numbers(codes))
+                    return _by_category(answers.to_numpy(), rows.numbers(codes))
         return holds(sql, self._inputs(sql, rows), len(rows)).to_numpy().astype(float)
 
     def _probe(self, probe: Probe, rows: Rows) -> np.ndarray:
@@ -186,7 +186,7 @@ class ValueReader:
         reading: Callable[[str], float] = len
         if probe.test == "has":
             reading = lambda text: str(value) in text and value in re.findall(WORD, text)  # noqa: E731
-        return _by_label(np.array([*map(reading, levels), 0]), values)
+        return _by_category(np.array([*map(reading, levels), 0]), values)
 
     def _same(self, same: Same, rows: Rows) -> np.ndarray:
         assert rows.case is not None
@@ -210,12 +210,12 @@ class ValueReader:
         return result
 
 
-def _by_label(answers: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Each row's answer, given one for each level and then one for a blank."""
+def _by_category(answers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Look up each row's code in `answers`, which has one entry per level and a last one for nulls."""
     return answers.astype(float).take(np.fmin(codes, len(answers) - 1).astype(np.int64))
 
 
 def as_series(name: str, values: np.ndarray, levels: list[str] | None) -> pl.Series:
-    """A feature's values for people: null for missing, and labels as text."""
+    """A feature's values as users see them: null for missing, and categories as text."""
     series = pl.Series(name, values, nan_to_null=True)
     return series if levels is None else pl.Series(name, levels, pl.String).gather(series.cast(pl.Int64))

@@ -27,7 +27,7 @@ class Index:
     tick: np.ndarray
     starts: np.ndarray
     matched: int
-    """How many rows have a parent, dated or not."""
+    """How many rows have a parent, including those with no time."""
 
 
 def cases_within(lengths: np.ndarray, most_rows: int) -> int:
@@ -35,7 +35,7 @@ def cases_within(lengths: np.ndarray, most_rows: int) -> int:
 
 
 class View:
-    """A database as its cases see it."""
+    """A database limited, for each case, to what was known at that case's cutoff."""
 
     def __init__(self, database: Database) -> None:
         self.database, self.spec, self.tables = database, database.spec, database.tables
@@ -85,7 +85,7 @@ class View:
         return rows.gather(self.index(child).parent_group, -1)
 
     def look_up(self, rows: Rows, name: str) -> Rows:
-        """The row of a lookup, at any depth below, for each of these rows."""
+        """For each of these rows, the matching row of a lookup table at any depth below."""
         for step in self.spec.path(name)[len(self.spec.path(rows.table)) :]:
             index, groups = self.index(step), self.groups(rows, step)
             is_there = (groups >= 0) & (index.starts[groups + 1] > index.starts[groups])
@@ -94,7 +94,7 @@ class View:
             rows = Rows(step, positions, rows.case, has_absent=not is_there.all())
         return rows
 
-    def approach(self, rows: Rows, history: str) -> tuple[Rows, list[str]]:
+    def follow_lookups(self, rows: Rows, history: str) -> tuple[Rows, list[str]]:
         """Follow the lookups on the way down to a history. Returns the rows reached and the tables still to go."""
         path = self.spec.path(history)[len(self.spec.path(rows.table)) :]
         while self.tables[path[0]].schema.is_lookup:
@@ -102,8 +102,8 @@ class View:
         return rows, path
 
     def first_slices(self, history: str, cases: np.ndarray) -> tuple[Slices, list[str]]:
-        """These cases' slices of the first history on the way to this one, and the tables from that one on."""
-        rows, path = self.approach(self.cases(cases), history)
+        """These cases' slices of the first history on the path to this one, and the path from that history on."""
+        rows, path = self.follow_lookups(self.cases(cases), history)
         return self.slices(path[0], self.groups(rows, path[0]), cases), path
 
     def sample(self, history: str, cases: np.ndarray, most_rows: int) -> Slices:
@@ -111,10 +111,10 @@ class View:
         slices, path = self.first_slices(history, cases)
         taken = cases_within(slices.end - slices.start, most_rows)
         first = replace(slices, start=slices.start[:taken], end=slices.end[:taken], case=cases[:taken])
-        return reduce(self.descend, path[1:], self.own(first))
+        return reduce(self.descend, path[1:], self.visible_copies(first))
 
     def whole_slices(self, name: str, groups: np.ndarray, case: np.ndarray) -> Slices:
-        """All of each key's rows, later ones too. For labels and checks, never for features."""
+        """All of each key's rows, including those after the cutoff. For labels and checks, never for features."""
         index = self.index(name)
         start, end = index.starts[np.maximum(groups, 0)], index.starts[groups + 1]
         return Slices(Rows(name, index.positions), index.time, index.tick, index.starts, start, end, case)
@@ -141,12 +141,12 @@ class View:
         return self.clock.now[self.clock.moment[slices.case]]
 
     def is_gated(self, name: str) -> bool:
-        """Whether more than its time decides if a row is visible, so that its slices must go through `own`."""
+        """Whether `known`, `valid_to` or `record` can also hide a row, so that slices need `visible_copies`."""
         link = self.spec.tables[name]
         return bool(link.known or link.valid_to or link.record is not None)
 
-    def own(self, slices: Slices) -> Slices:
-        """Each query's own copy of the rows that it sees: those known by then, and in force."""
+    def visible_copies(self, slices: Slices) -> Slices:
+        """Each query's own copy of the rows that it sees: those known and still valid at its cutoff."""
         link = self.spec.tables[slices.rows.table]
         own = slices.expanded() if link.known or link.record is None else slices
         if link.known:
@@ -160,7 +160,7 @@ class View:
         return rows.times(self.tables[rows.table].joined(column)) < self.limits(rows.table, column, rows.case)
 
     def _latest_versions(self, slices: Slices, link: TableBlock) -> Slices:
-        """Of each record's rows, those of the latest time, and of those the last to be known."""
+        """Keep each record's rows with the latest time. Among those, keep the ones that became known last."""
         records, owner = self.split(slices, link.record or [])
         records.start, records.end = self.window(records, "last1")
         latest = records.expanded()
@@ -178,9 +178,9 @@ class View:
         return numbers_of(groups * count + rows.gather(codes))
 
     def split(self, slices: Slices, columns: Sequence[str]) -> tuple[Slices, np.ndarray]:
-        """A query for each value of these columns that a query's rows hold, and the query that each came from.
+        """Split each query by the values of these columns. Returns the new queries, and each one's original.
 
-        The rows are ordered anew just once, however many queries share them.
+        The rows are sorted only once, however many queries share them.
         """
         if (slices.end - slices.start).sum() < len(slices.rows) / 2:  # Few of the table's rows are wanted.
             slices = slices.expanded()
@@ -189,7 +189,7 @@ class View:
         part = part if columns else numbers_of(part)
         size = len(part)
         at, _, edges = order_rows(part, np.arange(size), int(part.max(initial=-1)) + 1)
-        # Parts are numbered as they first appear, so those that begin inside a slice are a run.
+        # Parts are numbered as they first appear, so those that begin inside one slice are consecutive.
         first, last = (np.searchsorted(at[edges[:-1]], bound) for bound in (slices.start, slices.end))
         owner = np.repeat(np.arange(len(first)), last - first)
         own = np.arange(len(owner)) + (last - np.cumsum(last - first))[owner]
@@ -205,12 +205,12 @@ class View:
         owner, groups = own.owner, self.groups(own.rows, child)
         # Two parent rows with one key must not count its children twice.
         _, firsts = numbered(owner * len(self.index(child).starts) + groups)
-        below = self.own(self.slices(child, groups[firsts], own.case[owner[firsts]]))
+        below = self.visible_copies(self.slices(child, groups[firsts], own.case[owner[firsts]]))
         at, _, edges = order_rows(owner[firsts][below.owner], below.tick, len(own.case))
         return below.reordered(at, edges, own.case)
 
     def window(self, slices: Slices, window: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each query's range of rows in a window. Windows of rows keep simultaneous ones together."""
+        """Each query's range of rows in a window. A window such as `last3` never splits simultaneous rows."""
         start, end = slices.start, slices.end
         if window == "all" or not len(slices.tick):
             return start, end

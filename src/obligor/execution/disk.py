@@ -11,7 +11,7 @@ from typing import Any
 
 from obligor.execution.progress import tick
 from obligor.execution.scratch import Scratch
-from obligor.execution.workers import NOTES, Keyed, fingerprint
+from obligor.execution.workers import TO_DRIVER, Keyed, fingerprint
 
 _FOOTER_BYTES = 8
 
@@ -27,14 +27,14 @@ class _Given:
 
 @dataclass
 class _Step:
-    """Runs when its results are first read, and then only the tasks that no earlier run finished."""
+    """A step runs when its results are first read. It skips the tasks that an earlier run finished."""
 
     scratch: Scratch
     task: Callable[[int], Keyed]
     count: int
     identity: str
     inputs: Sequence[Any] = ()
-    is_passing: bool = False
+    is_temporary: bool = False
 
     @cached_property
     def _places(self) -> dict[int, list[tuple[Path, int]]]:
@@ -43,9 +43,9 @@ class _Step:
             index = self._index(path := folder / str(number))
             for key, offset in self._run(number, path) if index is None else index:
                 places.setdefault(key, []).append((path, offset))
-        passing = [each for each in self.inputs if isinstance(each, _Step) and each.is_passing]
-        self.scratch.drop({self.scratch.entry(each.identity) for each in passing})
-        for each in passing:
+        temporary = [each for each in self.inputs if isinstance(each, _Step) and each.is_temporary]
+        self.scratch.drop({self.scratch.entry(each.identity) for each in temporary})
+        for each in temporary:
             each.__dict__.pop("_places", None)
         return places
 
@@ -73,7 +73,7 @@ class _Step:
     def values(self, key: int) -> list[Any]:
         found = []
         for path, offset in self._places.get(key, []):
-            with self.scratch.explaining(), path.open("rb") as file:
+            with self.scratch.explaining_errors(), path.open("rb") as file:
                 file.seek(offset)
                 found.append(pickle.load(file))
         return found
@@ -86,23 +86,29 @@ class DiskWorkers:
     def given(self, make: Callable[[int], Any], count: int, identity: str) -> _Given:
         return _Given(make, identity)
 
-    def scatter(self, task: Callable[[Any], Keyed], items: Any, identity: str, *, is_passing: bool = False) -> _Step:
-        return _Step(self.scratch, lambda number: task(items[number]), len(items), identity, (), is_passing)
+    def scatter(self, task: Callable[[Any], Keyed], items: Any, identity: str, *, is_temporary: bool = False) -> _Step:
+        return _Step(self.scratch, lambda number: task(items[number]), len(items), identity, (), is_temporary)
 
     def regroup(
-        self, task: Callable[..., Keyed], inputs: Sequence[Any], count: int, identity: str, *, is_passing: bool = False
+        self,
+        task: Callable[..., Keyed],
+        inputs: Sequence[Any],
+        count: int,
+        identity: str,
+        *,
+        is_temporary: bool = False,
     ) -> _Step:
         def run(key: int) -> Keyed:
             return task(key, *(each.values(key) for each in inputs))
 
         identity = fingerprint(identity, count, [each.identity for each in inputs])
-        return _Step(self.scratch, run, count, identity, inputs, is_passing)
+        return _Step(self.scratch, run, count, identity, inputs, is_temporary)
 
-    def notes(self, blocks: _Step) -> list[Any]:
-        """Kept apart, so that they outlast passing blocks."""
-        if (notes := self.scratch.recall(f"notes of {blocks.identity}")) is None:
-            self.scratch.keep(f"notes of {blocks.identity}", notes := blocks.values(NOTES))
-        return list(notes)
+    def collect(self, blocks: _Step) -> list[Any]:
+        """Cached separately, so that they survive when temporary blocks are deleted."""
+        if (results := self.scratch.recall(f"results of {blocks.identity}")) is None:
+            self.scratch.keep(f"results of {blocks.identity}", results := blocks.values(TO_DRIVER))
+        return list(results)
 
     def stream(self, task: Callable[..., Any], inputs: Sequence[Any], count: int) -> Iterator[Any]:
         return (task(key, *(each.values(key) for each in inputs)) for key in range(count))

@@ -31,28 +31,28 @@ def default_folder() -> Path:
 
 
 @cache
-def _code() -> str:
-    """Work that other code did is never reused."""
+def _code_hash() -> str:
+    """A hash of the source and the library versions, so that results are reused only by the same code."""
     own = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     return fingerprint(own, sorted({(d.name, d.version) for d in distributions() if d.name in _LIBRARIES}))
 
 
 class Scratch:
-    """One entry, a folder, for each step. A file in it appears whole or not at all."""
+    """A cache with one folder for each step. Its files are written atomically."""
 
     def __init__(self, folder: Path) -> None:
         self.root, self._used = folder.expanduser() / "obligor-scratch", set[Path]()
         self._marker = self.root / f"run-{os.getpid()}-{uuid.uuid4().hex}"
-        with self.explaining():
+        with self.explaining_errors():
             self.root.mkdir(0o700, parents=True, exist_ok=True)
             # It holds customers' rows, and pickles that this process will load.
             if not is_private(self.root.resolve()):
                 raise DataError(f"others can write to {self.root}; choose a folder of your own with --scratch")
-            self._marker.touch()  # First, so that of two runs that start together neither trims the other's work.
+            self._marker.touch()  # Before trimming, so that two runs that start together keep each other's work.
             self._trim()
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -62,8 +62,8 @@ class Scratch:
             ) from None
 
     def entry(self, identity: str) -> Path:
-        folder = self.root / fingerprint(_code(), identity)
-        with self.explaining():
+        folder = self.root / fingerprint(_code_hash(), identity)
+        with self.explaining_errors():
             folder.mkdir(exist_ok=True)
             os.utime(folder)
         self._used.add(folder)
@@ -73,7 +73,7 @@ class Scratch:
     def writing(self, path: Path) -> Iterator[IO[bytes]]:
         draft = path.with_suffix(f".{uuid.uuid4().hex}.draft")
         try:
-            with self.explaining():
+            with self.explaining_errors():
                 with draft.open("wb") as file:
                     yield file
                 draft.replace(path)
@@ -81,7 +81,7 @@ class Scratch:
             draft.unlink(missing_ok=True)
 
     def recall(self, identity: str) -> Any:
-        """None if nothing whole was kept."""
+        """The value that `keep` stored, or None if it is absent or damaged."""
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             return pickle.loads((self.entry(identity) / "value").read_bytes())
 
@@ -90,7 +90,7 @@ class Scratch:
             pickle.dump(value, file, 5)
 
     def drop(self, entries: set[Path]) -> None:
-        """Unless another run is at work here, which may be reading them."""
+        """Delete these entries, unless another run is using the folder and may be reading them."""
         for folder in () if self._is_shared() else entries:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -108,7 +108,7 @@ class Scratch:
         return any(marker.exists() for marker in others)
 
     def _trim(self) -> None:
-        """Keep the latest entries, within an age and a size."""
+        """Delete entries that are too old, and the least recently used ones beyond the size limit."""
         if self._is_shared():
             return
         for draft in self.root.glob("*/*.draft"):

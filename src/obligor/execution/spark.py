@@ -11,9 +11,9 @@ from functools import reduce
 from typing import Any
 
 from obligor.errors import DataError, ObligorError, SpecError, needs_extra
-from obligor.execution.workers import NOTES, Keyed
+from obligor.execution.workers import TO_DRIVER, Keyed
 
-_OURS = "Obligor refused: "  # Spark hands back only the text of a task's error.
+_ERROR_PREFIX = "Obligor refused: "  # Marks our errors, because Spark returns only the text of a task's error.
 
 
 def start_session(master: str) -> Any:
@@ -43,7 +43,7 @@ def _in_task() -> Iterator[None]:
     try:
         yield
     except ObligorError as error:
-        raise RuntimeError(_OURS + json.dumps(str(error))) from None
+        raise RuntimeError(_ERROR_PREFIX + json.dumps(str(error))) from None
 
 
 @contextmanager
@@ -54,14 +54,14 @@ def _on_driver() -> Iterator[None]:
     try:
         yield
     except (Py4JError, PySparkException) as error:
-        if ours := re.search(f'{_OURS}(".*")', str(error)):
+        if ours := re.search(f'{_ERROR_PREFIX}(".*")', str(error)):
             raise DataError(json.loads(ours[1])) from None
         causes = [line for line in str(error).splitlines() if re.match(r"\S*(Error|Exception)\b|: ", line)]
         raise DataError(f"Spark failed: {' '.join(causes[:3])[:600]}; the executors' logs have the rest") from error
 
 
 def _numbered(number: int, results: Keyed) -> Keyed:
-    """A shuffle delivers in any order, so each value carries its place."""
+    """Tag each value with its task and position, because a shuffle delivers them in any order."""
     with _in_task():
         for at, (key, value) in enumerate(results):
             yield key, ((number, at), value)
@@ -82,21 +82,21 @@ class _Shuffled:
     def grouped(self, count: int) -> Any:
         """Key n goes to partition n. The RDD is kept, so that Spark can reuse its shuffle files."""
         if count not in self.by_count:
-            self.by_count[count] = self.made.filter(lambda each: each[0] != NOTES).partitionBy(count, int)
+            self.by_count[count] = self.made.filter(lambda each: each[0] != TO_DRIVER).partitionBy(count, int)
         return self.by_count[count]
 
 
 @dataclass
 class SparkWorkers:
     session: Any
-    _kept: list[Any] = field(default_factory=list)
+    _persisted_rdds: list[Any] = field(default_factory=list)
 
     def given(self, make: Callable[[int], Any], count: int, identity: str) -> _Shuffled:
         values = [(key, ((key, 0), make(key))) for key in range(count)]
         return _Shuffled(self.session.sparkContext.parallelize(values, count))
 
     def scatter(
-        self, task: Callable[[Any], Keyed], items: Any, identity: str, *, is_passing: bool = False
+        self, task: Callable[[Any], Keyed], items: Any, identity: str, *, is_temporary: bool = False
     ) -> _Shuffled:
         """`items` may already be an RDD."""
         spread = self.session.sparkContext.parallelize(items, len(items)) if isinstance(items, list) else items
@@ -105,7 +105,13 @@ class SparkWorkers:
         )
 
     def regroup(
-        self, task: Callable[..., Keyed], inputs: Sequence[Any], count: int, identity: str, *, is_passing: bool = False
+        self,
+        task: Callable[..., Keyed],
+        inputs: Sequence[Any],
+        count: int,
+        identity: str,
+        *,
+        is_temporary: bool = False,
     ) -> _Shuffled:
         def tagged(source: int) -> Any:
             return inputs[source].grouped(count).mapValues(lambda value: (source, value))
@@ -121,25 +127,25 @@ class SparkWorkers:
     def _persisted(self, blocks: _Shuffled) -> Any:
         from pyspark import StorageLevel
 
-        self._kept.append(blocks.made.persist(StorageLevel.DISK_ONLY))
+        self._persisted_rdds.append(blocks.made.persist(StorageLevel.DISK_ONLY))
         return blocks.made
 
-    def notes(self, blocks: _Shuffled) -> list[Any]:
+    def collect(self, blocks: _Shuffled) -> list[Any]:
         with _on_driver():
-            found = self._persisted(blocks).filter(lambda each: each[0] == NOTES).values().collect()
+            found = self._persisted(blocks).filter(lambda each: each[0] == TO_DRIVER).values().collect()
         return [value for _, value in sorted(found, key=lambda each: each[0])]
 
     def stream(self, task: Callable[..., Any], inputs: Sequence[Any], count: int) -> Iterator[Any]:
         results = self._persisted(self.regroup(lambda key, *lists: [(key, task(key, *lists))], inputs, count, ""))
         with _on_driver():
-            results.count()  # All tasks at once. Fetching alone would run them one by one.
+            results.count()  # Runs all tasks in parallel. `toLocalIterator` alone would run them one by one.
             for _, (_, value) in results.toLocalIterator():
                 yield value
         results.unpersist()
 
     def call(self, function: Callable[[], Any]) -> Any:
-        return self.notes(self.scatter(lambda own: [(NOTES, own())], [function], ""))[0]
+        return self.collect(self.scatter(lambda own: [(TO_DRIVER, own())], [function], ""))[0]
 
     def close(self) -> None:
-        for kept in self._kept:
-            kept.unpersist()
+        for rdd in self._persisted_rdds:
+            rdd.unpersist()

@@ -1,1 +1,1 @@
-"""What to compute: the plan, and its proposal."""
+"""Which features to compute: their definitions, and how they are proposed."""

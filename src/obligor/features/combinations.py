@@ -1,4 +1,4 @@
-"""Ways to make one value of several. Each takes an array with one row per part."""
+"""Operations that combine several features into one. Each takes an array with one row per input."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 @dataclass(frozen=True)
 class Combination:
     words: str
-    """How to say it, with `{0}`, `{1}` for the parts, or `{all}` for them all."""
+    """Its description, with `{0}` and `{1}` for single inputs, or `{all}` for the list of them."""
     apply: Callable[[np.ndarray], np.ndarray]
     arity: int | None = None
     symbol: str | None = None
@@ -21,7 +21,7 @@ def _present(parts: np.ndarray) -> np.ndarray:
 
 
 def _fold(operation: np.ufunc, parts: np.ndarray, neutral: float) -> np.ndarray:
-    # Accumulating fixes the order of the steps, so one case alone gets the very bits that it gets in a batch.
+    # `accumulate` fixes the order of operations, so a case gets exactly the same value alone as in a batch.
     total = operation.accumulate(np.where(np.isnan(parts), neutral, parts), axis=0)[-1]
     return np.where(_present(parts), total, np.nan)
 

@@ -1,4 +1,4 @@
-"""Features that the spec asks for by hand."""
+"""Features that the spec declares explicitly."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -22,7 +22,7 @@ from obligor.tables.text import label
 
 
 def obstacle(node: Node, database: Database) -> str | None:
-    """Why an aggregate cannot be computed, if it cannot."""
+    """The reason why an aggregate cannot be computed, or None if it can."""
     if not isinstance(node, Aggregate):
         return None
     stat, link = STATISTICS[node.stat], database.spec.tables[node.table]
@@ -49,7 +49,7 @@ def check_statistics(name: str, link: TableBlock) -> Iterator[str]:
 
 
 def fields_of(database: Database, table: str) -> dict[str, Field]:
-    """The fields that may be features on a table's rows, by the names that a spec calls them."""
+    """The feature columns of a table and its lookups, by the names that a spec uses for them."""
     return {
         name if each == table else f"{each}.{name}": field_of(database, each, name)
         for each in with_lookups(database, table)
@@ -68,10 +68,10 @@ def exact_statistics(database: Database, table: str, windows: list[str]) -> Sequ
 
 
 def history_features(database: Database, table: str, profiled: Sequence[Field]) -> list[Node]:
-    """All that a table declares.
+    """The features in a table's `features` blocks.
 
-    `profiled` are its fields as proposal reads them, with their sentinels. Features of one column share their work,
-    so a declared one must read it the same way, or its value would depend on which others the model keeps.
+    `profiled` are its fields with the sentinels that profiling found. Features of one column are computed together,
+    so a declared one must use the same sentinels, or its value would depend on which others the model keeps.
     """
     found = {field: field for field in profiled}
     fields = {name: found.get(field, field) for name, field in fields_of(database, table).items()}
@@ -119,7 +119,7 @@ def _declared(database: Database, table: str, declared: Declared, fields: dict[s
     nodes: list[Node] = []
     for column, stat, window in product(columns or [None], declared.stats, declared.windows):
         if column and column.is_categorical and column not in named and not STATISTICS[stat].takes_labels:
-            continue  # A pattern that finds both kinds of column gives each the statistics that suit it.
+            continue  # If a pattern matches numbers and categories, skip numeric statistics for the categories.
         rows, called = tuple(subset), declared.name
         if declared.by and not ROW_WINDOW.fullmatch(window):
             if (date := find(declared.by, fields)).holds != "date":
@@ -146,7 +146,7 @@ def _condition(database: Database, table: str, sql: str, where: str) -> Conditio
 
 
 def find_features(patterns: Sequence[str], known: dict[str, Node], where: str) -> list[Node]:
-    """Features by name or pattern. A column of the cases may go without its table."""
+    """Features by name or pattern. For a column of the cases, the `cases.` prefix is optional."""
     found: list[Node] = []
     for pattern in patterns:
         exact = known.get(pattern) or known.get(f"{CASES}.{pattern}") or known.get(f"{CASES}.{pattern}.age")

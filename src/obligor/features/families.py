@@ -1,6 +1,6 @@
-"""The families of features that are proposed unasked.
+"""The families of features that are proposed automatically.
 
-A family yields (tier, feature). When the budget is short, lower tiers go in first.
+A family yields (tier, feature). If there is no room for all features, lower tiers are kept first.
 """
 
 from collections.abc import Callable, Iterator
@@ -184,8 +184,10 @@ def _summaries(profile: Profile) -> list[Node]:
     def labelled(text: str) -> str:
         return text.removeprefix(f"{profile.table}.") if profile.table != CASES else text
 
-    gappy = tuple(column.field for column in [*profile.numbers, *profile.labels] if column.missing_share)
-    nodes: list[Node] = [Combine("missing", gappy, labelled(f"{profile.table}.row.missing"))] if len(gappy) >= 3 else []
+    with_gaps = tuple(column.field for column in [*profile.numbers, *profile.labels] if column.missing_share)
+    nodes: list[Node] = (
+        [Combine("missing", with_gaps, labelled(f"{profile.table}.row.missing"))] if len(with_gaps) >= 3 else []
+    )
     sums = []
     for stem, family in profile.families.items():
         fields = tuple(column.field for column in family)

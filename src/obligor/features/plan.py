@@ -22,7 +22,7 @@ class Feature:
 
     @property
     def parts(self) -> tuple[Node, ...]:
-        """The features that this one is made of."""
+        """The features that this one is computed from."""
         return ()
 
     @property
@@ -30,27 +30,27 @@ class Feature:
         """Whether its values are categories rather than numbers."""
         return False
 
-    def spell(self, within: str | None) -> str:
+    def name_within(self, within: str | None) -> str:
         """Its name, without the table if that is `within`."""
         raise NotImplementedError
 
-    def say(self, within: str | None) -> str:
-        """Its meaning in words, without the table if that is `within`."""
+    def describe(self, within: str | None) -> str:
+        """Its description, without the table if that is `within`."""
         raise NotImplementedError
 
     @cached_property
     def name(self) -> str:
-        return self.spell(None)
+        return self.name_within(None)
 
     @property
     def description(self) -> str:
-        words = self.say(CASES)
+        words = self.describe(CASES)
         starts_with_column = any(words.startswith(column) for _, column in self.sources)
         return words if starts_with_column else words[0].upper() + words[1:]
 
     @cached_property
     def sources(self) -> tuple[Source, ...]:
-        """The raw columns behind it, the main one first."""
+        """The raw columns that it reads, the main one first."""
         return tuple(dict.fromkeys(source for part in self.parts for source in part.sources))
 
     def walk(self) -> Iterator[Node]:
@@ -83,10 +83,10 @@ class Field(Feature):
     def sources(self) -> tuple[Source, ...]:
         return ((self.table, self.column),)
 
-    def spell(self, within: str | None) -> str:
+    def name_within(self, within: str | None) -> str:
         return ("" if within == self.table else f"{self.table}.") + self.column + (".age" * (self.holds == "date"))
 
-    def say(self, within: str | None) -> str:
+    def describe(self, within: str | None) -> str:
         words = self.column if within == self.table else f"{self.column} of the {self.table}"
         return f"days since {words}" if self.holds == "date" else words
 
@@ -103,7 +103,7 @@ _TESTS = {
 
 @dataclass(frozen=True, eq=False)
 class Probe(Feature):
-    """A simple reading of one field: mostly a test that gives 0 or 1."""
+    """A test of one field that gives 0 or 1, or the length of its text."""
 
     of: Field
     test: Literal["is", "has", "length", "nonzero", "missing", "within"]
@@ -114,11 +114,11 @@ class Probe(Feature):
     def parts(self) -> tuple[Node, ...]:
         return (self.of,)
 
-    def spell(self, within: str | None) -> str:
-        return _TESTS[self.test][0].format(self.of.spell(within), self._shown)
+    def name_within(self, within: str | None) -> str:
+        return _TESTS[self.test][0].format(self.of.name_within(within), self._shown)
 
-    def say(self, within: str | None) -> str:
-        return _TESTS[self.test][1].format(self.of.say(within), self._shown)
+    def describe(self, within: str | None) -> str:
+        return _TESTS[self.test][1].format(self.of.describe(within), self._shown)
 
     @property
     def _shown(self) -> str:
@@ -137,10 +137,10 @@ class Condition(Feature):
     def sources(self) -> tuple[Source, ...]:
         return tuple((self.table, column) for column in inputs(self.sql))
 
-    def spell(self, within: str | None) -> str:
+    def name_within(self, within: str | None) -> str:
         return self.sql if within == self.table else f"{self.table}.({self.sql})"
 
-    def say(self, within: str | None) -> str:
+    def describe(self, within: str | None) -> str:
         return self.sql
 
 
@@ -156,16 +156,16 @@ class Same(Feature):
     def parts(self) -> tuple[Node, ...]:
         return self.own, self.case
 
-    def spell(self, within: str | None) -> str:
-        return f"{self.own.spell(within)}={self.case.name}"
+    def name_within(self, within: str | None) -> str:
+        return f"{self.own.name_within(within)}={self.case.name}"
 
-    def say(self, within: str | None) -> str:
-        return f"{self.own.say(within)} equal to the case's {self.case.column}"
+    def describe(self, within: str | None) -> str:
+        return f"{self.own.describe(within)} equal to the case's {self.case.column}"
 
 
 @dataclass(frozen=True, eq=False)
 class OverHistory(Feature):
-    """What aggregates and picks share: a column (or else the rows) of a subset of a history."""
+    """The base of aggregates and picks. It reads the column `of` (None for the rows) in a subset of a history."""
 
     table: str
     of: Node | None
@@ -181,20 +181,22 @@ class OverHistory(Feature):
         found = [source for part in self.parts for source in part.sources]
         return tuple(dict.fromkeys(found or [(self.table, ROWS)]))
 
-    def _spell_rows(self) -> str:
-        subset = self.subset_name or "&".join(part.spell(self.table) for part in self.subset)
+    def _rows_name(self) -> str:
+        subset = self.subset_name or "&".join(part.name_within(self.table) for part in self.subset)
         return self.table + (f"[{subset}]" if subset else "")
 
-    def _spell_column(self) -> str:
+    def _column_name(self) -> str:
         return _bracketed(self.of, self.table) if self.of else ROWS
 
-    def _say_rows(self) -> str:
-        return self.table + " with " * bool(self.subset) + " and ".join(part.say(self.table) for part in self.subset)
+    def _describe_rows(self) -> str:
+        return (
+            self.table + " with " * bool(self.subset) + " and ".join(part.describe(self.table) for part in self.subset)
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(OverHistory):
-    """Subset x window x column x statistic. With `per`, `of` is itself an aggregate of each value of that column."""
+    """A statistic of a column over a window. With `per`, `of` is an inner aggregate for each value of `per`."""
 
     stat: str = "count"
     window: str = "all"
@@ -205,20 +207,20 @@ class Aggregate(OverHistory):
     def is_categorical(self) -> bool:
         return self.of is not None and self.of.is_categorical and STATISTICS[self.stat].gives_label
 
-    def spell(self, within: str | None) -> str:
+    def name_within(self, within: str | None) -> str:
         per = f".per_{self.per}" if self.per else ""
-        return f"{self._spell_rows()}{per}.{self._spell_column()}.{self.stat}.{self.window}"
+        return f"{self._rows_name()}{per}.{self._column_name()}.{self.stat}.{self.window}"
 
-    def say(self, within: str | None) -> str:
-        column = self.of.say(self.table) if self.of else ROWS
+    def describe(self, within: str | None) -> str:
+        column = self.of.describe(self.table) if self.of else ROWS
         column = f"({column})" if isinstance(self.of, OverHistory | Combine) else column
         is_test = isinstance(self.of, Probe) and self.of.test != "length"
         if self.stat == "since_nonzero" and not is_test:
             column = f"non-zero {column}"
         elif is_test and self.stat not in ("share", "since_nonzero"):
             column = f"{'of' if self.stat == 'sum' else 'share of'} rows with {column}"
-        scope = f"across each {self.per}" if self.per else f"in {self._say_rows()}"
-        return f"{STATISTICS[self.stat].words.format(column)} {scope}{_say_window(self.window)}"
+        scope = f"across each {self.per}" if self.per else f"in {self._describe_rows()}"
+        return f"{STATISTICS[self.stat].words.format(column)} {scope}{_describe_window(self.window)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,17 +234,17 @@ class Pick(OverHistory):
     def is_categorical(self) -> bool:
         return self.of is not None and self.of.is_categorical
 
-    def spell(self, within: str | None) -> str:
-        return f"{self._spell_rows()}.{self._spell_column() if self.of else 'age'}.row{self.position}"
+    def name_within(self, within: str | None) -> str:
+        return f"{self._rows_name()}.{self._column_name() if self.of else 'age'}.row{self.position}"
 
-    def say(self, within: str | None) -> str:
+    def describe(self, within: str | None) -> str:
         row = "the latest row" if self.position == 1 else f"row {self.position} from the end"
-        return f"{self.of.say(self.table) if self.of else 'days since it'} in {row} of {self._say_rows()}"
+        return f"{self.of.describe(self.table) if self.of else 'days since it'} in {row} of {self._describe_rows()}"
 
 
 @dataclass(frozen=True, eq=False)
 class Combine(Feature):
-    """Several features of one row made into one. `scales` holds each part's frozen centre and spread."""
+    """A combination of several features of one row. `scales` holds each input's centre and spread from the fit."""
 
     op: str
     of: tuple[Node, ...]
@@ -258,14 +260,16 @@ class Combine(Feature):
     def is_categorical(self) -> bool:
         return COMBINATIONS[self.op].takes_labels and self.of[0].is_categorical
 
-    def spell(self, within: str | None) -> str:
+    def name_within(self, within: str | None) -> str:
         names, symbol = [_bracketed(part, within) for part in self.of], COMBINATIONS[self.op].symbol
         return self.label or (f" {symbol} ".join(names) if symbol else f"{self.op}({', '.join(names)})")
 
-    def say(self, within: str | None) -> str:
-        said = [part.say(within) for part in self.of[:4]]
-        listed = ", ".join(said) if len(self.of) <= 4 else f"{', '.join(said[:3])} and {len(self.of) - 3} more"
-        return COMBINATIONS[self.op].words.format(*said, all=listed)
+    def describe(self, within: str | None) -> str:
+        described = [part.describe(within) for part in self.of[:4]]
+        listed = (
+            ", ".join(described) if len(self.of) <= 4 else f"{', '.join(described[:3])} and {len(self.of) - 3} more"
+        )
+        return COMBINATIONS[self.op].words.format(*described, all=listed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -281,10 +285,10 @@ class Formula(Feature):
     def parts(self) -> tuple[Node, ...]:
         return self.of
 
-    def spell(self, within: str | None) -> str:
+    def name_within(self, within: str | None) -> str:
         return self.label
 
-    def say(self, within: str | None) -> str:
+    def describe(self, within: str | None) -> str:
         return f"{self.label}, defined as {self.sql}"
 
 
@@ -295,10 +299,10 @@ Node = Annotated[
 
 def _bracketed(node: Feature, within: str | None) -> str:
     is_compound = (isinstance(node, Combine) and not node.label) or (within and isinstance(node, OverHistory))
-    return f"({node.spell(within)})" if is_compound else node.spell(within)
+    return f"({node.name_within(within)})" if is_compound else node.name_within(within)
 
 
-def _say_window(window: str) -> str:
+def _describe_window(window: str) -> str:
     if not (rows := ROW_WINDOW.fullmatch(window)):
         return f", last {Duration.parse(window).words}"
     if rows[1]:

@@ -26,7 +26,7 @@ from obligor.spec import CASES, Spec
 from obligor.tables.parsing import matches
 
 DECLARED = "declared"
-_MOST_REREADS = 30  # How many times over a feature may read a table whose rows many cases share.
+_MOST_REREADS = 30  # The most passes that a feature may make over a table whose rows many cases share.
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Proposal:
     family_of: dict[Node, str]
     """The proposed features, in order."""
     known: dict[str, Node]
-    """Everything that the spec may refer to by name, also what the budget left out."""
+    """Everything that the spec may refer to by name, including features that the budget left out."""
     forced: list[Node]
     cases: Profile
     histories: list[HistoryProfile]
@@ -70,7 +70,7 @@ def propose(
 ) -> Proposal:
     """Propose features from what these cases can see. Declared features are never left out.
 
-    They are to fit in memory for `held` cases; by default, for all.
+    The features must fit in memory for `held` cases; by default, for all.
     """
     database, spec = engine.database, engine.database.spec
     families = chosen_families(spec)
@@ -106,7 +106,7 @@ def propose(
     ranked = _ranked([each for each in offered if not is_banned(each[1], spec)])
     columns = [node for node in ranked if isinstance(node, Field)][:room]
     if len(columns) > limit and "propose" not in spec.features.model_fields_set:
-        # Without the target, nothing says which of the cases' own columns could go. They cost no computing.
+        # Keep all of the cases' own columns: they need no computing, and only the target could rank them.
         ranked, limit = {node: ranked[node] for node in columns} | ranked, min(len(columns) + limit // 2, room)
     kept = {*list(ranked)[:limit], *forced}
     family_of = {node: name for _, node, name in offered if node in kept and ranked.get(node, name) == name}
@@ -126,7 +126,7 @@ def propose(
 
 
 def _ranked(offered: list[tuple[int, Node, str]]) -> dict[Node, str]:
-    """By tier, and within a tier by turns, so that no table or column takes the whole budget."""
+    """Rank by tier, and round-robin over source columns within a tier, so that none takes the whole budget."""
     turns: Counter[tuple[object, ...]] = Counter()
     keyed = []
     for tier, node, family in offered:
@@ -139,9 +139,9 @@ def _ranked(offered: list[tuple[int, Node, str]]) -> dict[Node, str]:
 
 
 def _rereads(history: HistoryProfile) -> float:
-    """How many times over the table is read, if each distinct key and cutoff reads its own rows."""
+    """How many passes over the table it takes, if each distinct key and cutoff reads its own rows."""
     view = history.engine.view
-    rows, path = view.approach(view.cases(), history.table)
+    rows, path = view.follow_lookups(view.cases(), history.table)
     groups = view.groups(rows, path[0])
     queries = len(np.unique(groups * len(view.clock.now) + view.clock.moment))
     return queries * history.mean_rows / max(view.tables[history.table].whole_height, 1_000_000)

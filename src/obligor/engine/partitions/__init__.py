@@ -1,1 +1,1 @@
-"""Tables that are too large for memory: split by key, so that the one engine can run on each part."""
+"""Tables that are too large for memory: split by key, so that the in-memory engine can run on each part."""

@@ -1,4 +1,4 @@
-"""A table's sources as runs of rows that tasks can read one at a time."""
+"""Read a table's sources in chunks that fit in memory."""
 
 import io
 import re
@@ -33,7 +33,7 @@ _UNKNOWN_PARTITIONS = 32
 def working_bytes(
     spec: Spec, name: str, sources: Mapping[str, Any], context: ExecutionContext, width: int | None = None
 ) -> int:
-    """About what the engine would need to hold this table, or `width` of its columns."""
+    """Estimate the bytes that the engine needs for this table, or for `width` of its columns."""
 
     def of_shape(rows: int, columns: int) -> int:
         return rows * (_CELL_BYTES * min(columns, width or columns) + _ROW_BYTES)
@@ -52,13 +52,13 @@ def working_bytes(
         return _UNKNOWN_PARTITIONS * context.partition_bytes * (context.is_limit_stated and isinstance(source, str))
 
     block = spec.blocks[name]
-    with naming(name):
+    with naming_table(name):
         pieces = [piece for reading in readings_of(name, block, sources).values() for piece in pieces_of(reading)]
         return sum(map(of_piece, pieces)) * max(len(block.stack), 1)
 
 
 @contextmanager
-def naming(name: str) -> Iterator[None]:
+def naming_table(name: str) -> Iterator[None]:
     try:
         yield
     except DataError as error:
@@ -67,7 +67,7 @@ def naming(name: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Portion:
-    """What one task reads. It holds no frame but its own, so it can travel."""
+    """What one task reads. It holds no other task's rows, so it is cheap to send to a worker."""
 
     part: str
     """The block's own name, or an appended source's."""
@@ -81,8 +81,8 @@ class Chunk:
     first_row: int
 
     @contextmanager
-    def counting_rows(self) -> Iterator[None]:
-        """Let an error name the row of the file, not of this chunk."""
+    def with_file_row_numbers(self) -> Iterator[None]:
+        """Rewrite an error's row number so that it counts from the start of the file, not of this chunk."""
         try:
             yield
         except DataError as error:
@@ -95,7 +95,7 @@ class Chunk:
 @dataclass(frozen=True)
 class ChunkedSource:
     spec: Spec
-    """Without its frames."""
+    """Without its data frames, because it is sent to every task."""
     name: str
     wanted: Collection[str] | None
     as_text: Collection[str]
@@ -103,16 +103,14 @@ class ChunkedSource:
     schema: Schema | None = None
 
     def portions(self, sources: Mapping[str, Any]) -> tuple[Any, str]:
-        """A list, or an RDD where a source is a Spark frame; and an identity that changes whenever the rows
-        may have.
-        """
+        """The portions (an RDD if a source is a Spark frame), and a hash that changes whenever the rows may have."""
         readings = readings_of(self.name, self.spec.blocks[self.name], sources)
         listed, spread, stamps = [], [], []
         for part, reading in readings.items():
             if library_of(reading.source) == "pyspark":
                 spread.append(_portions_of_spark(part, reading.source, self.size))
                 continue
-            with naming(self.name):
+            with naming_table(self.name):
                 pieces = pieces_of(reading, self.size, len(self.wanted) if self.wanted else None)
             listed += [Portion(part, piece) for piece in pieces]
             stamps += [(_stamp(piece.file), piece.rows, piece.reading.model_dump_json()) for piece in pieces]
@@ -125,14 +123,14 @@ class ChunkedSource:
     def chunks(self, portion: Portion) -> Iterator[Chunk]:
         block, row = self.spec.blocks[self.name], portion.piece.rows[0] if portion.piece.rows else 0
         wanted = None if self.wanted is None else before_reshaping(block, self.wanted)
-        with naming(self.name):
+        with naming_table(self.name):
             for raw in portion.piece.read(wanted, before_reshaping(block, self.as_text, whole=False), self.size):
                 yield Chunk(reshaped(self.name, block, portion.part, raw, self.schema), portion, row)
                 row += raw.frame.height
 
 
 def _stamp(file: Path | None) -> Any:
-    """No program can change a file and keep its ctime. A frame or a server may change unseen, so it is never reused."""
+    """A value that changes with the file; unlike mtime, ctime cannot be set back. Other sources never match."""
     if file is None:
         return uuid.uuid4().hex
     facts = file.stat()

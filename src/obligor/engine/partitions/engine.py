@@ -1,4 +1,4 @@
-"""The engine over histories that are split into partitions. It only routes; the ordinary engine computes."""
+"""The engine for partitioned histories. It only distributes the work; the in-memory engine computes each part."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ from obligor.tables.roles import MADE_TIME, roles, with_inputs
 
 @dataclass
 class Branch:
-    """A history that hangs from the cases or their lookups, with all tables below it, split by its key."""
+    """A history whose parent is the cases or one of their lookups, and all tables below it, split by its key."""
 
     count: int
     tables: dict[str, Staged]
@@ -48,7 +48,7 @@ def links_of_cases(view: View, table: str) -> pl.Series:
     return _links_of_parents(view.database, table).gather(at.set(at < 0, None))
 
 
-def _rows_seen(table: str, view: View) -> np.ndarray:
+def _count_visible(table: str, view: View) -> np.ndarray:
     slices, _ = view.first_slices(table, view.cases().positions)
     return (slices.end - slices.start)[None]
 
@@ -62,8 +62,8 @@ class SplitEngine(Engine):
         self._branch_of = {name: branch for branch in branches for name in branch.tables}
         self._spec = database.spec.without_frames()
         self._links: dict[str, pl.Series] = {}
-        self._pilots: dict[str, list[Engine]] = {}
-        self._seen: dict[str, np.ndarray] = {}
+        self._sample_engines: dict[str, list[Engine]] = {}
+        self._visible_counts: dict[str, np.ndarray] = {}
 
     def over(self, database: Database) -> Engine:
         return SplitEngine(database, self.branches, self.context)
@@ -99,25 +99,25 @@ class SplitEngine(Engine):
             jobs = [job for job in program.histories if job.table in branch.tables]
             nodes: list[Node] = [node for job in jobs for _, node in job.outputs]
             if nodes:
-                opener, blocks = self._partitions(branch, needed_columns(nodes, spec, schema), cases)
-                task = partial(tasks.aggregates, opener, nodes, size, self.context.partition_bytes // 8)
+                loader, blocks = self._partitions(branch, needed_columns(nodes, spec, schema), cases)
+                task = partial(tasks.aggregates, loader, nodes, size, self.context.partition_bytes // 8)
                 inputs.append(workers.regroup(task, blocks, branch.count, fingerprint(repr(nodes), size)))
                 groups.append(nodes)
         needed, count = needed_columns(program.nodes, spec, schema), max(-(-len(cases) // size), 1)
-        shares = workers.given(lambda at: self._share(cases[at * size : (at + 1) * size], needed), count, "")
-        task = partial(tasks.finished, program.nodes, groups, function)
-        for at, result in enumerate(workers.stream(task, [shares, *inputs], count)):
+        subsets = workers.given(lambda at: self._subset(cases[at * size : (at + 1) * size], needed), count, "")
+        task = partial(tasks.finish_batch, program.nodes, groups, function)
+        for at, result in enumerate(workers.stream(task, [subsets, *inputs], count)):
             tick(at, count)
             yield result
 
     def per_case(self, table: str, columns: Collection[str], function: Callable[[View], np.ndarray]) -> np.ndarray:
-        """`function` is a `partial`, so that its name and arguments can say what was computed."""
+        """`function` must be a `partial`, because its name and arguments are hashed to cache the result."""
         if (branch := self._branch_of.get(table)) is None or not self.database.cases.height:
             return super().per_case(table, columns, function)
         workers, needed = self.context.workers, with_linking_tables(self._spec, {CASES: set(), table: set(columns)})
-        opener, blocks = self._partitions(branch, needed, self.view.cases().positions)
-        task = partial(tasks.per_case, opener, function)
-        found = workers.notes(workers.regroup(task, blocks, branch.count, fingerprint(function)))
+        loader, blocks = self._partitions(branch, needed, self.view.cases().positions)
+        task = partial(tasks.per_case, loader, function)
+        found = workers.collect(workers.regroup(task, blocks, branch.count, fingerprint(function)))
         places, values = zip(*found, strict=True)
         out = np.empty((len(values[0]), self.database.cases.height), values[0].dtype)
         out[:, np.concatenate(places)] = np.concatenate(values, axis=1)
@@ -126,17 +126,17 @@ class SplitEngine(Engine):
     def sample_engine(self, table: str, cases: np.ndarray | None = None) -> Engine:
         if (branch := self._branch_of.get(table)) is None:
             return self
-        if (root := branch.root) not in self._seen:
-            self._seen[root] = self.per_case(root, (), partial(_rows_seen, root))[0]
+        if (root := branch.root) not in self._visible_counts:
+            self._visible_counts[root] = self.per_case(root, (), partial(_count_visible, root))[0]
         cases = sample_cases(self.database, self.view.cases().positions) if cases is None else cases
-        # One more case, so that sampling stops where it would with all rows at hand.
-        covered = cases[: cases_within(self._seen[root][cases], SAMPLE_ROWS) + 1]
-        pilots = self._pilots.setdefault(root, [])
-        if found := next((each for each in pilots if np.isin(covered, each.database.covered).all()), None):  # type: ignore[arg-type]
+        # One more case, so that sampling stops where it would with the whole table in memory.
+        covered = cases[: cases_within(self._visible_counts[root][cases], SAMPLE_ROWS) + 1]
+        engines = self._sample_engines.setdefault(root, [])
+        if found := next((each for each in engines if np.isin(covered, each.database.covered).all()), None):  # type: ignore[arg-type]
             return found
-        # Enough to spare that the next sample, which leaves out the hold-out, rarely needs a pass of its own.
-        pilots.append(Engine(self._rows_of(branch, cases[: len(covered) * 3 // 2])))
-        return pilots[-1]
+        # Fetch half as many again, so that the next sample, which omits the hold-out, rarely needs another pass.
+        engines.append(Engine(self._rows_of(branch, cases[: len(covered) * 3 // 2])))
+        return engines[-1]
 
     def _rows_of(self, branch: Branch, cases: np.ndarray) -> Database:
         workers, links = self.context.workers, _links_of_parents(self.database, branch.root)
@@ -144,13 +144,16 @@ class SplitEngine(Engine):
         parts = partition_of(links, branch.count)
         identity = fingerprint(marked.hash_rows().to_numpy())
         given = workers.given(lambda part: marked.filter(parts == part), branch.count, identity)
-        task = partial(tasks.pilot_rows, branch.tables, self._spec)
-        found = workers.notes(workers.regroup(task, [given, *branch.blocks.values()], branch.count, "pilot"))
-        rows = {name: typed(_once([each[name][0] for each in found]), self.database, name) for name in branch.tables}
+        task = partial(tasks.sample_rows, branch.tables, self._spec)
+        found = workers.collect(workers.regroup(task, [given, *branch.blocks.values()], branch.count, "sample"))
+        rows = {
+            name: typed(_without_copies([each[name][0] for each in found]), self.database, name)
+            for name in branch.tables
+        }
         database = replace(with_tables(self.database, rows, branch.needed), covered=cases)
         for name, staged in branch.tables.items():
-            matched, served, parent_rows = np.sum([each[name][1] for each in found], axis=0).tolist()
-            childless = 1 - served / max(parent_rows, 1)
+            matched, with_rows, parent_rows = np.sum([each[name][1] for each in found], axis=0).tolist()
+            childless = 1 - with_rows / max(parent_rows, 1)
             database.tables[name].whole = replace(staged.whole, matched=matched, childless=childless)
         return database
 
@@ -161,25 +164,28 @@ class SplitEngine(Engine):
 
     def _partitions(
         self, branch: Branch, needed: Mapping[str, Collection[str]], cases: np.ndarray
-    ) -> tuple[tasks.Opener, list[Blocks]]:
-        """The inputs of a task on each partition: its share of these cases, then its rows of each needed table."""
+    ) -> tuple[tasks.PartitionLoader, list[Blocks]]:
+        """The inputs of a task on each partition: its cases, then its rows of each needed table."""
         links = self._links_to(branch).gather(cases)
         parts, are_few = partition_of(links, branch.count).to_numpy(), len(cases) < self.database.cases.height / 2
 
-        def share(part: int) -> tasks.Share:
+        def subset(part: int) -> tasks.CaseSubset:
             places = np.flatnonzero(parts == part)
-            return replace(self._share(cases[places], needed), places=places, links=links[places] if are_few else None)
+            return replace(self._subset(cases[places], needed), places=places, links=links[places] if are_few else None)
 
-        resident = self._share(cases, needed).database.tables
+        resident = self._subset(cases, needed).database.tables
         content = [
             (name, list(table.columns), pl.DataFrame([*table.columns.values()]).hash_rows().to_numpy())
             for name, table in resident.items()
         ]
         tables = {name: staged for name, staged in branch.tables.items() if name in needed}
-        shares = self.context.workers.given(share, branch.count, fingerprint(content))
-        return tasks.Opener(tables, {name: needed[name] for name in tables}), [shares, *map(branch.blocks.get, tables)]
+        subsets = self.context.workers.given(subset, branch.count, fingerprint(content))
+        return tasks.PartitionLoader(tables, {name: needed[name] for name in tables}), [
+            subsets,
+            *map(branch.blocks.get, tables),
+        ]
 
-    def _share(self, cases: np.ndarray, needed: Mapping[str, Collection[str]]) -> tasks.Share:
+    def _subset(self, cases: np.ndarray, needed: Mapping[str, Collection[str]]) -> tasks.CaseSubset:
         spec, view, reached, tables = self.database.spec, self.view, {CASES: cases}, {}
         for name in sorted(set(needed).difference(self._branch_of), key=lambda name: (len(spec.path(name)), name)):
             table = self.database.tables[name]
@@ -188,10 +194,12 @@ class SplitEngine(Engine):
                 reached[name] = view.whole_slices(name, groups, np.zeros_like(groups)).expanded().rows.positions
             columns = with_inputs(table.derive, [*needed[name], *roles(spec, name).structure, MADE_TIME])
             tables[name] = table.take(reached.get(name, np.arange(table.height)), columns)
-        return tasks.Share(Database(self._spec, self.database.schema, tables, pl.DataFrame()), np.arange(len(cases)))
+        return tasks.CaseSubset(
+            Database(self._spec, self.database.schema, tables, pl.DataFrame()), np.arange(len(cases))
+        )
 
 
-def _once(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    """A deeper table's rows lie in every partition that has one of their parents. Take each key's from the first."""
+def _without_copies(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """A child's rows are copied to every partition that has one of their parents. Keep only the first copy."""
     rows = concat([frame.with_columns(pl.lit(at).alias("\0from")) for at, frame in enumerate(frames)])
     return rows.filter(pl.col("\0from") == pl.col("\0from").min().over(LINK))

@@ -16,7 +16,7 @@ from obligor.engine.visibility import View
 from obligor.errors import DataError
 from obligor.execution.context import ExecutionContext
 from obligor.execution.progress import step
-from obligor.execution.workers import NOTES, Keyed, fingerprint
+from obligor.execution.workers import TO_DRIVER, Keyed, fingerprint
 from obligor.sources.frames import Raw
 from obligor.spec import CASES, Spec
 from obligor.spec.fields import library_of
@@ -36,7 +36,9 @@ def _widths(spec: Spec, schema: Schema, needed: Needed) -> dict[str, int]:
     return {name: len(source_columns(spec, schema, name, columns)[0]) for name, columns in needed.items()}
 
 
-def _splits(spec: Spec, widths: Mapping[str, int | None], sources: Sources, context: ExecutionContext) -> bool:
+def _needs_partitions(
+    spec: Spec, widths: Mapping[str, int | None], sources: Sources, context: ExecutionContext
+) -> bool:
     try:
         readings = [each for name in widths for each in readings_of(name, spec.blocks[name], sources).values()]
         frames = [reading.source for reading in readings if library_of(reading.source) == "pyspark"]
@@ -46,46 +48,46 @@ def _splits(spec: Spec, widths: Mapping[str, int | None], sources: Sources, cont
         sizes = (working_bytes(spec, name, sources, context, width) for name, width in widths.items())
         return sum(sizes) > _TABLES_SHARE * context.memory
     except DataError:
-        return False  # Reading will report it, along with every other table's faults.
+        return False  # Reading will report this, together with the other tables' errors.
 
 
 def _every_source(spec: Spec, sources: Sources) -> Sources:
-    """So that the spec itself need hold no frame."""
+    """Every table's source by name, so that tasks can be sent a spec without its data frames."""
     appended = {name: part for block in spec.blocks.values() for name, part in block.append.items()}
     return {name: reading.source for name, reading in {**spec.blocks, **appended}.items()} | dict(sources)
 
 
-def _stays_whole(spec: Spec, name: str) -> bool:
+def _stays_in_memory(spec: Spec, name: str) -> bool:
     return name == CASES or any(spec.tables[step].is_made_at_fit for step in spec.path(name))
 
 
 def _learn_types(spec: Spec, names: Collection[str], sources: Sources, context: ExecutionContext) -> Database:
-    light, reader = spec.without_frames(), BlockReader(sources)
+    bare_spec, reader = spec.without_frames(), BlockReader(sources)
 
     def read(name: str) -> Raw:
-        if _stays_whole(spec, name):
+        if _stays_in_memory(spec, name):
             return reader.read(name, spec.blocks[name], wanted=None, as_text=spelled_out(spec, name))
         step(f"Surveying {name}")
-        return sample_of(light, name, sources, context)
+        return sample_of(bare_spec, name, sources, context)
 
     return learn_from(spec, names, read)
 
 
 def learn(spec: Spec, names: Collection[str], sources: Sources, context: ExecutionContext | None) -> Engine:
     """Read these tables and decide their types."""
-    if context is None or not _splits(spec, dict.fromkeys(names), sources, context):
+    if context is None or not _needs_partitions(spec, dict.fromkeys(names), sources, context):
         return Engine(learn_tables(spec, names, sources))
     database = _learn_types(spec, names, sources := _every_source(spec, sources), context)
     needed = {name: list(database.schema.tables[name].columns) for name in names}
-    whole = {name: table for name, table in database.tables.items() if _stays_whole(spec, name)}
+    whole = {name: table for name, table in database.tables.items() if _stays_in_memory(spec, name)}
     return _split(replace(database, tables=whole, notes=[]), needed, sources, context, is_learning=True)
 
 
 def read(spec: Spec, schema: Schema, needed: Needed, sources: Sources, context: ExecutionContext | None) -> Engine:
     """Read only the `needed` columns, in their frozen types."""
-    if context is None or not _splits(spec, _widths(spec, schema, needed), sources, context):
+    if context is None or not _needs_partitions(spec, _widths(spec, schema, needed), sources, context):
         return Engine(read_tables(spec, schema, needed, sources))
-    in_memory = {name: columns for name, columns in needed.items() if _stays_whole(spec, name)}
+    in_memory = {name: columns for name, columns in needed.items() if _stays_in_memory(spec, name)}
     database = read_tables(spec, schema, in_memory, sources)
     return _split(database, needed, _every_source(spec, sources), context, is_learning=False)
 
@@ -102,7 +104,7 @@ def _split(
     waiting = sorted((name for name in needed if name not in database.tables), key=lambda name: len(spec.path(name)))
 
     def wanted_links(name: str) -> pl.Series | None:
-        """Rows that no case reaches are left out, except where the audit is to count them."""
+        """The links whose rows to keep, or None for all. A fit keeps all, as the audit counts unlinked rows."""
         if is_learning or database.cases.height > _MOST_LINKS:
             return None
         return links_of_cases(View(database), name).drop_nulls().unique().sort()
@@ -117,7 +119,7 @@ def _split(
         stager, parent = _stager(database, name, needed[name], context), spec.tables[name].parent
         if branch := next((each for each in branches if parent in each.tables), None):
             buckets = partitions([name])
-            rows, branch.tables[name] = stage(stager, sources, context, buckets, None, is_passing=True)
+            rows, branch.tables[name] = stage(stager, sources, context, buckets, None, is_temporary=True)
             branch.blocks[name] = follow_parent(context, name, rows, buckets, branch.blocks[parent], branch.count)
         elif database.schema.tables[name].is_lookup:
             rows, staged = stage(stager, sources, context, 1, wanted_links(name))
@@ -151,7 +153,7 @@ class Log:
 
     database: Database
     scan: Callable[[Callable[[Database], Any]], list[Any]]
-    """Applies a function to each run of the events. It is a `partial`, so that it can say what it computes."""
+    """Applies a function to each partition. It must be a `partial`, which is hashed to cache the result."""
 
 
 def open_log(spec: Spec, schema: Schema | None, sources: Sources, context: ExecutionContext | None) -> Log:
@@ -159,7 +161,7 @@ def open_log(spec: Spec, schema: Schema | None, sources: Sources, context: Execu
     assert spec.cases.events
     name = spec.cases.events.table
     needed = read_by_sql(spec, name, only_labels=True)
-    if context is None or not _splits(spec, {name: None}, sources, context):
+    if context is None or not _needs_partitions(spec, {name: None}, sources, context):
         whole = read_tables(spec, schema, {name: needed}, sources) if schema else learn_tables(spec, [name], sources)
         return Log(whole, lambda function: [function(whole)])
     sources = _every_source(spec, sources)
@@ -170,7 +172,7 @@ def open_log(spec: Spec, schema: Schema | None, sources: Sources, context: Execu
 
     def scan(function: Callable[[Database], Any]) -> list[Any]:
         task = partial(_on_events, stager, staged, function)
-        return context.workers.notes(context.workers.regroup(task, [blocks], count, fingerprint(function)))
+        return context.workers.collect(context.workers.regroup(task, [blocks], count, fingerprint(function)))
 
     return Log(_with_examples(empty, {name: staged}, {name: needed}), scan)
 
@@ -179,4 +181,4 @@ def _on_events(
     stager: Stager, staged: Staged, function: Callable[[Database], Any], _: int, blocks: list[bytes]
 ) -> Keyed:
     rows = {stager.name: typed(staged.frame(blocks), stager.empty, stager.name)}
-    yield NOTES, function(with_tables(stager.empty, rows, {stager.name: stager.needed}))
+    yield TO_DRIVER, function(with_tables(stager.empty, rows, {stager.name: stager.needed}))

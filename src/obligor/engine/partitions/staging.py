@@ -1,4 +1,4 @@
-"""Type a history's rows once, and send each to the partition of the cases that can reach it."""
+"""Staging: type a history's rows once, and send each to the partition of the cases that link to it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from obligor.engine.links import order_rows
 from obligor.engine.partitions.chunked_sources import Chunk, ChunkedSource, Portion
 from obligor.execution.context import ExecutionContext
 from obligor.execution.threads import thread_map
-from obligor.execution.workers import NOTES, Blocks, Keyed, fingerprint
+from obligor.execution.workers import TO_DRIVER, Blocks, Keyed, fingerprint
 from obligor.sources.frames import Raw, concat, respell
 from obligor.tables.database import Database, Typed, on_its_own, source_columns
 from obligor.tables.loading import in_frozen_types, lacking, not_numbers
@@ -30,7 +30,7 @@ def link_to(child: str) -> str:
 
 
 def link_of(keys: Sequence[pl.Series]) -> pl.Series:
-    """One number for each row, equal wherever the keys could match. Chance may add a match, which only costs space."""
+    """Each row's link: an integer that is equal for keys that could match. A hash collision only costs space."""
 
     def number(key: pl.Series) -> pl.Series:
         if key.dtype != pl.String:
@@ -83,7 +83,7 @@ class Staged:
 
 
 def typed(frame: pl.DataFrame, database: Database, name: str) -> Typed:
-    """Staged rows as the tables take them."""
+    """Cast staged rows to the column types that `with_tables` expects."""
     declared = database.schema.tables[name].columns
 
     def widened(column: pl.Series) -> pl.Series:
@@ -118,7 +118,7 @@ class Stager:
         """Each chunk, typed and linked; its keys and times as a table; and the columns that it lacked."""
         spec = self.empty.spec
         for chunk in self.source.chunks(portion):
-            with chunk.counting_rows():
+            with chunk.with_file_row_numbers():
                 frame, absent = self._typed(chunk)
                 structure = source_columns(spec, self.empty.schema, self.name, ())[0]
                 table = on_its_own(self.empty, self.name, typed(frame[structure], self.empty, self.name), ())
@@ -135,19 +135,21 @@ class Stager:
             raise lacking(self.name, absent, chunk.portion.piece.reading)
         frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
         # Numbers stay as narrow as their source has them until a partition is read.
-        worded = not_numbers(schema, self.name, wanted)
-        changing = [name for name in wanted if name in worded or block.ordered or not frame[name].dtype.is_numeric()]
+        non_numeric = not_numbers(schema, self.name, wanted)
+        changing = [
+            name for name in wanted if name in non_numeric or block.ordered or not frame[name].dtype.is_numeric()
+        ]
         columns = in_frozen_types(spec, schema, self.name, Raw(frame, chunk.raw.separator), changing)
         return frame.with_columns(columns)[wanted], absent
 
     def scattered(self, count: int, only: pl.Series | None, portion: Portion) -> Keyed:
         link = self.empty.spec.tables[self.name]
-        dating = [*roles(self.empty.spec, self.name).dates, MADE_TIME]
+        date_columns = [*roles(self.empty.spec, self.name).dates, MADE_TIME]
         for frame, table, absent in self.frames(portion):
-            newest = {name: table.newest(name) for name in dating if name in table.columns}
+            newest = {name: table.newest(name) for name in date_columns if name in table.columns}
             whole = Whole(table.height, table.distinct_keys(link.key.values()), newest)
-            # Gathered, as a slice would keep the whole chunk alive.
-            yield NOTES, Staged(frame[np.arange(min(frame.height, _EXAMPLES))], whole, frozenset(absent))
+            # Copied, because a slice would keep the whole chunk alive.
+            yield TO_DRIVER, Staged(frame[np.arange(min(frame.height, _EXAMPLES))], whole, frozenset(absent))
             frame = frame.filter(frame[LINK].is_not_null() if only is None else frame[LINK].is_in(only.implode()))
             yield from _split(frame, partition_of(frame[LINK], count))
 
@@ -159,20 +161,22 @@ def stage(
     count: int,
     only: pl.Series | None,
     *,
-    is_passing: bool = False,
+    is_temporary: bool = False,
 ) -> tuple[Blocks, Staged]:
     """Split a table by its own key. With `only`, rows with other links are left out."""
     portions, identity = stager.source.portions(sources)
     rules = stager.empty.spec.model_dump_json(include={"cases", "tables"}), stager.empty.schema.model_dump_json()
     identity = fingerprint("stage", identity, rules, count, None if only is None else only.to_numpy())
-    blocks = context.workers.scatter(partial(stager.scattered, count, only), portions, identity, is_passing=is_passing)
-    notes: list[Staged] = context.workers.notes(blocks)
-    if absent := frozenset.intersection(*(note.absent for note in notes)):
+    blocks = context.workers.scatter(
+        partial(stager.scattered, count, only), portions, identity, is_temporary=is_temporary
+    )
+    chunks: list[Staged] = context.workers.collect(blocks)
+    if absent := frozenset.intersection(*(each.absent for each in chunks)):
         raise lacking(stager.name, sorted(absent), stager.empty.spec.blocks[stager.name].at(sources[stager.name]))
-    wholes = [note.whole for note in notes]
+    wholes = [each.whole for each in chunks]
     newest = {name: pl.concat([whole.newest[name] for whole in wholes]) for name in wholes[0].newest}
     whole = Whole(sum(whole.height for whole in wholes), max(whole.keys for whole in wholes), newest)
-    return blocks, replace(max(notes, key=lambda note: note.examples.height), whole=whole)
+    return blocks, replace(max(chunks, key=lambda each: each.examples.height), whole=whole)
 
 
 def follow_parent(
@@ -180,7 +184,7 @@ def follow_parent(
 ) -> Blocks:
     """Move rows that are split by their own key to each partition that holds one of their parents."""
     task = partial(_places, name, buckets)
-    places = context.workers.regroup(task, [parent], count, f"{name} {buckets}", is_passing=True)
+    places = context.workers.regroup(task, [parent], count, f"{name} {buckets}", is_temporary=True)
     return context.workers.regroup(_moved, [places, rows], buckets, "moved")
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from obligor.engine.partitions.chunked_sources import ChunkedSource, Portion, naming, working_bytes
+from obligor.engine.partitions.chunked_sources import ChunkedSource, Portion, naming_table, working_bytes
 from obligor.execution.context import ExecutionContext
-from obligor.execution.workers import NOTES, Keyed, fingerprint
+from obligor.execution.workers import TO_DRIVER, Keyed, fingerprint
 from obligor.sources.frames import Raw, concat, respell
 from obligor.sources.pieces import check_shards
 from obligor.spec import Spec
@@ -19,26 +19,26 @@ _FIRST_ROWS, _ODD_ROWS = 200, 20
 
 
 def sample_of(spec: Spec, name: str, sources: Mapping[str, Any], context: ExecutionContext) -> Raw:
-    feed = ChunkedSource(spec, name, None, spelled_out(spec, name), context.partition_bytes // 6)
-    portions, identity = feed.portions(sources)
+    chunked = ChunkedSource(spec, name, None, spelled_out(spec, name), context.partition_bytes // 6)
+    portions, identity = chunked.portions(sources)
     every = 1 + working_bytes(spec, name, sources, context) // _SAMPLE_BYTES
     identity = fingerprint("survey", identity, every, spec.tables[name].model_dump_json())
-    found = context.workers.notes(context.workers.scatter(partial(_sampled, feed, every), portions, identity))
-    with naming(name):
+    found = context.workers.collect(context.workers.scatter(partial(_sampled, chunked, every), portions, identity))
+    with naming_table(name):
         for source in dict.fromkeys(part for part, _, _ in found):
             check_shards([(file, raw) for part, file, raw in found if part == source])
     return Raw(concat([raw.frame for _, _, raw in found]), found[0][2].separator)
 
 
-def _sampled(feed: ChunkedSource, every: int, portion: Portion) -> Keyed:
-    for chunk in feed.chunks(portion):
+def _sampled(chunked: ChunkedSource, every: int, portion: Portion) -> Keyed:
+    for chunk in chunked.chunks(portion):
         frame = chunk.raw.frame
-        frame = frame[_rows(frame, list(feed.spec.tables[feed.name].key.values()), every)] if every > 1 else frame
-        yield NOTES, (portion.part, portion.piece.file, Raw(frame, chunk.raw.separator))
+        frame = frame[_rows(frame, list(chunked.spec.tables[chunked.name].key.values()), every)] if every > 1 else frame
+        yield TO_DRIVER, (portion.part, portion.piece.file, Raw(frame, chunk.raw.separator))
 
 
 def _rows(frame: pl.DataFrame, keys: list[str], every: int) -> pl.Series:
-    """All rows of some keys, so that repeats show; and a few rows for each text column that is rare or mixed."""
+    """Sample all rows of some keys, to reveal repeats, and each text column's first filled and non-numeric rows."""
     frame = respell(frame, keys)
     present = [frame.get_column(key) for key in keys if key in frame.columns]
     rows = pl.int_range(frame.height, dtype=pl.UInt32, eager=True)

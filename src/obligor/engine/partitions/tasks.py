@@ -12,32 +12,32 @@ from obligor.engine.links import match
 from obligor.engine.partitions.staging import LINK, Staged, link_to, typed
 from obligor.engine.program import Program
 from obligor.engine.visibility import View
-from obligor.execution.workers import NOTES, Keyed
+from obligor.execution.workers import TO_DRIVER, Keyed
 from obligor.features.plan import Node
 from obligor.spec import Spec
 from obligor.tables.database import Database, source_columns, with_tables
 
 
 @dataclass(frozen=True)
-class Share:
-    """Some cases, with what they reach of the tables that are in memory."""
+class CaseSubset:
+    """Some cases, with the rows of the in-memory tables that they link to."""
 
     database: Database
     places: np.ndarray
-    """Where each stands among the cases that were asked for, in rising order."""
+    """Each case's position among those that were asked for, in rising order."""
     links: pl.Series | None = None
-    """Where these cases reach only a small part of their partition: their links."""
+    """The cases' links, if they are so few that filtering the partition by them pays."""
 
 
 @dataclass(frozen=True)
-class Opener:
+class PartitionLoader:
     """Builds a partition's engine from its cases and its blocks of each table."""
 
     tables: Mapping[str, Staged]
     needed: Mapping[str, Collection[str]]
 
-    def __call__(self, share: Share, blocks: Sequence[list[bytes]]) -> Engine:
-        database, rows, reached = share.database, {}, dict.fromkeys(list(self.tables)[:1], share.links)
+    def __call__(self, subset: CaseSubset, blocks: Sequence[list[bytes]]) -> Engine:
+        database, rows, reached = subset.database, {}, dict.fromkeys(list(self.tables)[:1], subset.links)
         for (name, staged), own in zip(self.tables.items(), blocks, strict=True):
             columns = source_columns(database.spec, database.schema, name, self.needed[name])[0]
             if (links := reached.get(name)) is None:
@@ -55,19 +55,29 @@ def _linked(rows: pl.DataFrame, links: pl.Series) -> pl.DataFrame:
 
 
 def per_case(
-    opener: Opener, function: Callable[[View], np.ndarray], _: int, shares: list[Share], *blocks: list[bytes]
+    loader: PartitionLoader,
+    function: Callable[[View], np.ndarray],
+    _: int,
+    subsets: list[CaseSubset],
+    *blocks: list[bytes],
 ) -> Keyed:
-    if len(shares[0].places):
-        yield NOTES, (shares[0].places, function(opener(shares[0], blocks).view))
+    if len(subsets[0].places):
+        yield TO_DRIVER, (subsets[0].places, function(loader(subsets[0], blocks).view))
 
 
 def aggregates(
-    opener: Opener, nodes: list[Node], batch: int, most_cells: int, _: int, shares: list[Share], *blocks: list[bytes]
+    loader: PartitionLoader,
+    nodes: list[Node],
+    batch: int,
+    most_cells: int,
+    _: int,
+    subsets: list[CaseSubset],
+    *blocks: list[bytes],
 ) -> Keyed:
     """The values for a partition's cases, split by the batch that each case is in."""
-    if not len(places := shares[0].places):
+    if not len(places := subsets[0].places):
         return
-    engine, step = opener(shares[0], blocks), max(most_cells // len(nodes), 1000)
+    engine, step = loader(subsets[0], blocks), max(most_cells // len(nodes), 1000)
     program = Program(nodes, engine.database.schema)
     for start in range(0, len(places), step):
         own = places[start : start + step]
@@ -77,16 +87,16 @@ def aggregates(
             yield number, (own[first:last] % batch, matrix.values[:, first:last].copy(), matrix.levels)
 
 
-def finished(
+def finish_batch(
     nodes: list[Node],
     groups: list[list[Node]],
     function: Callable[[Matrix], Any],
     _: int,
-    shares: list[Share],
+    subsets: list[CaseSubset],
     *parts: list[Any],
 ) -> Any:
     """Put one batch's aggregates together, add the features that are made of them, and apply a function."""
-    engine = Engine(shares[0].database)
+    engine = Engine(subsets[0].database)
     program, cases = Program(nodes, engine.database.schema), engine.view.cases()
     out, row_of = np.empty((len(program.slots), len(cases)), np.float32), {n: at for at, n in enumerate(program.slots)}
     for group, pieces in zip(groups, parts, strict=True):
@@ -108,16 +118,16 @@ def all_levels(each: Sequence[Mapping[str, list[str]]], nodes: Sequence[Node]) -
     return {n.name: sorted({level for own in each for level in own[n.name]}) for n in nodes if n.is_categorical}
 
 
-def pilot_rows(
+def sample_rows(
     tables: Mapping[str, Staged], spec: Spec, _: int, links: list[pl.DataFrame], *blocks: list[bytes]
 ) -> Keyed:
-    """The rows under the `wanted` links; and how many rows of each table have a parent, and parents have a row."""
+    """Each table's rows under the `wanted` links, and its counts of matched rows, matched parents and parents."""
     above = dict.fromkeys(list(tables)[:1], (links[0][LINK], links[0].filter("wanted")[LINK]))
     found = {}
     for (name, staged), own in zip(tables.items(), blocks, strict=True):
         rows, (every, wanted) = staged.frame(own), above[name]
         parents, below, count = match([every], [rows[LINK]], keep_zeros=False)
-        is_served = np.append(np.bincount(below[below >= 0], minlength=count) > 0, False)[parents]
-        found[name] = (chosen := _linked(rows, wanted)), ((below >= 0).sum(), is_served.sum(), len(every))
+        has_rows = np.append(np.bincount(below[below >= 0], minlength=count) > 0, False)[parents]
+        found[name] = (chosen := _linked(rows, wanted)), ((below >= 0).sum(), has_rows.sum(), len(every))
         above |= {child: (rows[link_to(child)], chosen[link_to(child)]) for child in spec.children(name)}
-    yield NOTES, found
+    yield TO_DRIVER, found
