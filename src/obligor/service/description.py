@@ -56,10 +56,9 @@ def example(service: ScoringService) -> Schema:
 
 
 def request_body(service: ScoringService) -> Schema:
-    """Definitions are written out in place, because OpenAPI would look for `$defs` at the root of its document."""
-    definitions = service.request_model.json_schema()["$defs"]
-    tables = definitions.pop("Tables")
-    for form in definitions.values():
-        form["properties"]["tables"] = tables
-    content = {"schema": {"oneOf": list(definitions.values())}, "example": example(service)}
+    """The tables' schema is inlined, because OpenAPI would look for `$defs` at the root of its document."""
+    forms = [model.model_json_schema() for model in service.parser.models.values()]
+    for form in forms:
+        form["properties"]["tables"] = form.pop("$defs")["Tables"]
+    content = {"schema": {"oneOf": forms}, "example": example(service)}
     return {"required": True, "content": {"application/json": content}}

@@ -2,26 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import partial, reduce
 from itertools import chain
-from operator import or_
-from typing import Annotated, Any, ClassVar, NotRequired, Self, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict
 
 import polars as pl
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    Discriminator,
-    Field,
-    Tag,
-    TypeAdapter,
-    ValidationError,
-    WithJsonSchema,
-    create_model,
-    model_validator,
-    with_config,
-)
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, WithJsonSchema, conlist, create_model
 from pydantic_core import from_json
 
 from obligor.errors import did_you_mean
@@ -83,19 +68,21 @@ class RowFormat:
 
 
 class Request(BaseModel, extra="forbid"):
-    form: ClassVar[str]
     cases: list[Row]
     """Whole cases, or for the form `id` one row of id columns."""
     tables: dict[str, list[Row]]
 
-    @model_validator(mode="after")
-    def _check_rows(self) -> Self:
+    @property
+    def form(self) -> str:
+        """The key that held the cases: `case`, `cases` or `id`."""
+        return type(self).__name__
+
+    def model_post_init(self, _context: Any) -> None:
         lists = {self.form: self.cases} | {f"tables.{name}": rows for name, rows in self.tables.items()}
         if sum(map(len, lists.values())) > MOST_ROWS:
             raise Refusal(422, _TOO_MANY)
         for place, rows in lists.items():
             _check_flat(place, rows)
-        return self
 
     def frame(self, name: str, row_format: RowFormat) -> pl.DataFrame:
         if name == CASES:
@@ -105,59 +92,52 @@ class Request(BaseModel, extra="forbid"):
         return row_format.frame(f"tables.{name}", self.tables[name])
 
 
-def request_model(formats: Mapping[str, RowFormat], required: Collection[str], ids: RowFormat | None) -> TypeAdapter:
-    """The requests that one service takes. They must hold the `required` tables. With `ids`, they may give an id."""
-    rows = {name: row_format.annotation() for name, row_format in formats.items()}
-    case, as_list = rows.pop(CASES), AfterValidator(lambda row: [row])
-    forms = {
-        "case": Annotated[case, as_list],
-        "cases": Annotated[list[case], Field(min_length=1, max_length=MOST_CASES)],  # type: ignore[valid-type]
-    } | ({"id": Annotated[ids.annotation(), as_list]} if ids else {})
-    lists = {name: Annotated[list[row], Field(max_length=MOST_ROWS)] for name, row in rows.items()}  # type: ignore[valid-type]
-    keys = {name: own if name in required else NotRequired[own] for name, own in lists.items()}
-    closed = with_config(extra="forbid")(TypedDict("Tables", keys))  # type: ignore[operator]
-    tables: Any = Annotated[closed, BeforeValidator(partial(_known_keys, "tables.", list(keys)))]
+class RequestParser:
+    """Holds a model for each form of request that one service takes. Without `ids`, there is no form `id`."""
 
-    def model(form: str) -> Any:
-        fields: dict[str, Any] = {"form": (ClassVar[str], form), "cases": (forms[form], Field(alias=form))}
-        fields["tables"] = (tables, ... if required else {})
-        return Annotated[create_model(form, __base__=Request, **fields), Tag(form)]
+    def __init__(self, formats: Mapping[str, RowFormat], required: Collection[str], ids: RowFormat | None) -> None:
+        self._tables = [name for name in formats if name != CASES]
+        row = {name: row_format.annotation() for name, row_format in formats.items()}
+        lists = {name: conlist(row[name], max_length=MOST_ROWS) for name in self._tables}
+        keys = {name: rows if name in required else NotRequired[rows] for name, rows in lists.items()}
+        tables: Any = (TypedDict("Tables", keys), ... if required else {})  # type: ignore[operator]
+        as_list = AfterValidator(lambda one: [one])
+        forms: dict[str, Any] = {
+            "case": Annotated[row[CASES], as_list],
+            "cases": conlist(row[CASES], min_length=1, max_length=MOST_CASES),
+        } | ({"id": Annotated[ids.annotation(), as_list]} if ids else {})
+        self.models = {
+            form: create_model(form, __base__=Request, cases=(cases, Field(alias=form)), tables=tables)
+            for form, cases in forms.items()
+        }
 
-    def form_of(given: Row) -> str:
-        if len(found := [form for form in _FORMS if form in given]) != 1:
+    def parse(self, body: bytes) -> Request:
+        try:
+            given = from_json(body, allow_inf_nan=False)  # `model_validate_json` would accept NaN.
+        except ValueError as error:
+            raise Refusal(400, f"the body is not valid JSON, or is nested too deeply: {error}") from None
+        if not isinstance(given, dict):
+            raise Refusal(422, "the body must be an object with `case`, `cases` or `id`")
+        _check_keys(given, [*_FORMS, "tables"], "{!r}: unknown key")
+        # With `tables` filled in, an error names the first table that is missing.
+        _check_keys(given.setdefault("tables", {}), self._tables, "tables.{}: no such table")
+        if len(forms := [form for form in _FORMS if form in given]) != 1:
             raise Refusal(422, "give exactly one of `case`, `cases` and `id`")
-        if found[0] not in forms:
+        if forms[0] not in self.models:
             raise Refusal(422, "id: to score by id, start the service with --cases FILE")
-        return found[0]
-
-    known_keys = BeforeValidator(partial(_known_keys, "", [*_FORMS, "tables"]))
-    any_form: Any = Annotated[reduce(or_, map(model, forms)), Discriminator(form_of), known_keys]
-    return TypeAdapter(any_form)
-
-
-def parse(body: bytes, model: TypeAdapter[Request]) -> Request:
-    try:
-        given = from_json(body, allow_inf_nan=False)  # `validate_json` would accept NaN.
-    except ValueError as error:
-        raise Refusal(400, f"the body is not valid JSON, or is nested too deeply: {error}") from None
-    if not isinstance(given, dict):
-        raise Refusal(422, "the body must be an object with `case`, `cases` or `id`")
-    given.setdefault("tables", {})  # So that the error names the first missing table.
-    try:
-        return model.validate_python(given)
-    except ValidationError as error:
-        first = error.errors()[0]
-        path = list(map(str, first["loc"][1:]))
-        raise Refusal(422, _MESSAGES[first["type"]].format(path[-1], place=".".join(path))) from None
+        try:
+            return self.models[forms[0]].model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            path = list(map(str, first["loc"]))
+            raise Refusal(422, _MESSAGES[first["type"]].format(path[-1], place=".".join(path))) from None
 
 
-def _known_keys(prefix: str, known: list[str], given: Any) -> Any:
-    """Refuse the first unknown key with a suggestion. Pydantic would build an error for each of a million keys."""
+def _check_keys(given: Any, known: list[str], fault: str) -> None:
+    """Refuse one unknown key, with a suggestion. Pydantic would build an error for each of a million keys."""
     if isinstance(given, dict) and (unknown := given.keys() - known):
         name = min(unknown)[:80]
-        fault = f"{prefix}{name}: no such table" if prefix else f"{name!r}: unknown key"
-        raise Refusal(422, f"{fault}; {did_you_mean(name, known)}")
-    return given
+        raise Refusal(422, f"{fault.format(name)}; {did_you_mean(name, known)}")
 
 
 def _check_flat(place: str, rows: list[Any]) -> None:

@@ -17,7 +17,7 @@ from obligor.engine.statistics import load_everything
 from obligor.errors import DataError, SpecError
 from obligor.model.provider import IndexedTable
 from obligor.model.scorer import load
-from obligor.service.requests import Request, RowFormat, parse, request_model
+from obligor.service.requests import Request, RequestParser, RowFormat
 from obligor.service.resident import ResidentTables
 from obligor.service.settings import Refusal, Settings
 from obligor.sources.frames import Raw, fold
@@ -48,7 +48,7 @@ class ScoringService:
         self.formats = self._row_formats()
         self._id_format = RowFormat(ids, self._kinds(CASES, ids))
         required = plan.needed.keys() - held.keys() - {CASES}
-        self.request_model = request_model(self.formats, required, self._id_format if settings.cases else None)
+        self.parser = RequestParser(self.formats, required, self._id_format if settings.cases else None)
         # An id comes without the case's cutoff, and without the inputs of its derived columns.
         bare_cases = plan.spec.cases.model_copy(update={"time": None, "derive": {}})
         self._id_spec = plan.spec.model_copy(update={"cases": bare_cases})
@@ -91,7 +91,7 @@ class ScoringService:
         self._log = log
 
     def answer(self, body: bytes, *, reasons: bool) -> dict[str, Any]:
-        request = parse(body, self.request_model)
+        request = self.parser.parse(body)
         try:
             engine = self._engine(request)
             matrix = engine.compute(self.plan.program)
