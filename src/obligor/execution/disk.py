@@ -33,8 +33,8 @@ class _Step:
     task: Callable[[int], Keyed]
     count: int
     identity: str
-    inputs: Sequence[Any] = ()
-    is_temporary: bool = False
+    consumed: Sequence[_Step] = ()
+    """Input steps whose files are deleted once this one has run."""
 
     @cached_property
     def _places(self) -> dict[int, list[tuple[Path, int]]]:
@@ -43,9 +43,8 @@ class _Step:
             index = self._index(path := folder / str(number))
             for key, offset in self._run(number, path) if index is None else index:
                 places.setdefault(key, []).append((path, offset))
-        temporary = [each for each in self.inputs if isinstance(each, _Step) and each.is_temporary]
-        self.scratch.drop({self.scratch.entry(each.identity) for each in temporary})
-        for each in temporary:
+        self.scratch.drop({self.scratch.entry(each.identity) for each in self.consumed})
+        for each in self.consumed:
             each.__dict__.pop("_places", None)
         return places
 
@@ -86,26 +85,20 @@ class DiskWorkers:
     def given(self, make: Callable[[int], Any], count: int, identity: str) -> _Given:
         return _Given(make, identity)
 
-    def scatter(self, task: Callable[[Any], Keyed], items: Any, identity: str, *, is_temporary: bool = False) -> _Step:
-        return _Step(self.scratch, lambda number: task(items[number]), len(items), identity, (), is_temporary)
+    def scatter(self, task: Callable[[Any], Keyed], items: Any, identity: str) -> _Step:
+        return _Step(self.scratch, lambda number: task(items[number]), len(items), identity)
 
     def regroup(
-        self,
-        task: Callable[..., Keyed],
-        inputs: Sequence[Any],
-        count: int,
-        identity: str,
-        *,
-        is_temporary: bool = False,
+        self, task: Callable[..., Keyed], inputs: Sequence[Any], count: int, identity: str, *, consume: bool = False
     ) -> _Step:
         def run(key: int) -> Keyed:
             return task(key, *(each.values(key) for each in inputs))
 
         identity = fingerprint(identity, count, [each.identity for each in inputs])
-        return _Step(self.scratch, run, count, identity, inputs, is_temporary)
+        return _Step(self.scratch, run, count, identity, inputs if consume else ())
 
     def collect(self, blocks: _Step) -> list[Any]:
-        """Cached separately, so that they survive when temporary blocks are deleted."""
+        """Cached separately, so that they survive when the blocks are consumed."""
         if (results := self.scratch.recall(f"results of {blocks.identity}")) is None:
             self.scratch.keep(f"results of {blocks.identity}", results := blocks.values(TO_DRIVER))
         return list(results)

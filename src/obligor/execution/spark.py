@@ -95,9 +95,7 @@ class SparkWorkers:
         values = [(key, ((key, 0), make(key))) for key in range(count)]
         return _Shuffled(self.session.sparkContext.parallelize(values, count))
 
-    def scatter(
-        self, task: Callable[[Any], Keyed], items: Any, identity: str, *, is_temporary: bool = False
-    ) -> _Shuffled:
+    def scatter(self, task: Callable[[Any], Keyed], items: Any, identity: str) -> _Shuffled:
         """`items` may already be an RDD."""
         spread = self.session.sparkContext.parallelize(items, len(items)) if isinstance(items, list) else items
         return _Shuffled(
@@ -105,13 +103,7 @@ class SparkWorkers:
         )
 
     def regroup(
-        self,
-        task: Callable[..., Keyed],
-        inputs: Sequence[Any],
-        count: int,
-        identity: str,
-        *,
-        is_temporary: bool = False,
+        self, task: Callable[..., Keyed], inputs: Sequence[Any], count: int, identity: str, *, consume: bool = False
     ) -> _Shuffled:
         def tagged(source: int) -> Any:
             return inputs[source].grouped(count).mapValues(lambda value: (source, value))

@@ -18,19 +18,13 @@ class Workers(Protocol):
     def given(self, make: Callable[[int], Any], count: int, identity: str) -> Blocks:
         """Blocks that hold `make(key)`, computed on the driver, for each key below `count`."""
 
-    def scatter(self, task: Callable[[Any], Keyed], items: Any, identity: str, *, is_temporary: bool = False) -> Blocks:
-        """Run a task on each item. Temporary blocks are deleted once another step has read them."""
+    def scatter(self, task: Callable[[Any], Keyed], items: Any, identity: str) -> Blocks:
+        """Run a task on each item."""
 
     def regroup(
-        self,
-        task: Callable[..., Keyed],
-        inputs: Sequence[Blocks],
-        count: int,
-        identity: str,
-        *,
-        is_temporary: bool = False,
+        self, task: Callable[..., Keyed], inputs: Sequence[Blocks], count: int, identity: str, *, consume: bool = False
     ) -> Blocks:
-        """For each key, run a task on the key and on the list of its values in each input."""
+        """Run a task on each key and its list of values in each input. `consume` lets the inputs be deleted."""
 
     def collect(self, blocks: Blocks) -> list[Any]:
         """The values under TO_DRIVER, in the order of their tasks."""

@@ -185,9 +185,9 @@ def _summaries(profile: Profile) -> list[Node]:
         return text.removeprefix(f"{profile.table}.") if profile.table != CASES else text
 
     with_gaps = tuple(column.field for column in [*profile.numbers, *profile.labels] if column.missing_share)
-    nodes: list[Node] = (
-        [Combine("missing", with_gaps, labelled(f"{profile.table}.row.missing"))] if len(with_gaps) >= 3 else []
-    )
+    nodes: list[Node] = []
+    if len(with_gaps) >= 3:
+        nodes.append(Combine("missing", with_gaps, labelled(f"{profile.table}.row.missing")))
     sums = []
     for stem, family in profile.families.items():
         fields = tuple(column.field for column in family)

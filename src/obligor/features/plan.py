@@ -189,9 +189,8 @@ class OverHistory(Feature):
         return _bracketed(self.of, self.table) if self.of else ROWS
 
     def _describe_rows(self) -> str:
-        return (
-            self.table + " with " * bool(self.subset) + " and ".join(part.describe(self.table) for part in self.subset)
-        )
+        subset = " and ".join(part.describe(self.table) for part in self.subset)
+        return f"{self.table} with {subset}" if self.subset else self.table
 
 
 @dataclass(frozen=True, eq=False)
@@ -265,11 +264,9 @@ class Combine(Feature):
         return self.label or (f" {symbol} ".join(names) if symbol else f"{self.op}({', '.join(names)})")
 
     def describe(self, within: str | None) -> str:
-        described = [part.describe(within) for part in self.of[:4]]
-        listed = (
-            ", ".join(described) if len(self.of) <= 4 else f"{', '.join(described[:3])} and {len(self.of) - 3} more"
-        )
-        return COMBINATIONS[self.op].words.format(*described, all=listed)
+        words = [part.describe(within) for part in self.of[:4]]
+        listed = ", ".join(words) if len(self.of) <= 4 else f"{', '.join(words[:3])} and {len(self.of) - 3} more"
+        return COMBINATIONS[self.op].words.format(*words, all=listed)
 
 
 @dataclass(frozen=True, eq=False)

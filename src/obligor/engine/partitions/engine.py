@@ -104,9 +104,9 @@ class SplitEngine(Engine):
                 inputs.append(workers.regroup(task, blocks, branch.count, fingerprint(repr(nodes), size)))
                 groups.append(nodes)
         needed, count = needed_columns(program.nodes, spec, schema), max(-(-len(cases) // size), 1)
-        subsets = workers.given(lambda at: self._subset(cases[at * size : (at + 1) * size], needed), count, "")
+        shares = workers.given(lambda at: self._share(cases[at * size : (at + 1) * size], needed), count, "")
         task = partial(tasks.finish_batch, program.nodes, groups, function)
-        for at, result in enumerate(workers.stream(task, [subsets, *inputs], count)):
+        for at, result in enumerate(workers.stream(task, [shares, *inputs], count)):
             tick(at, count)
             yield result
 
@@ -169,23 +169,20 @@ class SplitEngine(Engine):
         links = self._links_to(branch).gather(cases)
         parts, are_few = partition_of(links, branch.count).to_numpy(), len(cases) < self.database.cases.height / 2
 
-        def subset(part: int) -> tasks.CaseSubset:
+        def share(part: int) -> tasks.Share:
             places = np.flatnonzero(parts == part)
-            return replace(self._subset(cases[places], needed), places=places, links=links[places] if are_few else None)
+            return replace(self._share(cases[places], needed), places=places, links=links[places] if are_few else None)
 
-        resident = self._subset(cases, needed).database.tables
+        resident = self._share(cases, needed).database.tables
         content = [
             (name, list(table.columns), pl.DataFrame([*table.columns.values()]).hash_rows().to_numpy())
             for name, table in resident.items()
         ]
         tables = {name: staged for name, staged in branch.tables.items() if name in needed}
-        subsets = self.context.workers.given(subset, branch.count, fingerprint(content))
-        return tasks.PartitionLoader(tables, {name: needed[name] for name in tables}), [
-            subsets,
-            *map(branch.blocks.get, tables),
-        ]
+        shares = self.context.workers.given(share, branch.count, fingerprint(content))
+        return tasks.PartitionLoader(tables, needed), [shares, *map(branch.blocks.get, tables)]
 
-    def _subset(self, cases: np.ndarray, needed: Mapping[str, Collection[str]]) -> tasks.CaseSubset:
+    def _share(self, cases: np.ndarray, needed: Mapping[str, Collection[str]]) -> tasks.Share:
         spec, view, reached, tables = self.database.spec, self.view, {CASES: cases}, {}
         for name in sorted(set(needed).difference(self._branch_of), key=lambda name: (len(spec.path(name)), name)):
             table = self.database.tables[name]
@@ -194,9 +191,7 @@ class SplitEngine(Engine):
                 reached[name] = view.whole_slices(name, groups, np.zeros_like(groups)).expanded().rows.positions
             columns = with_inputs(table.derive, [*needed[name], *roles(spec, name).structure, MADE_TIME])
             tables[name] = table.take(reached.get(name, np.arange(table.height)), columns)
-        return tasks.CaseSubset(
-            Database(self._spec, self.database.schema, tables, pl.DataFrame()), np.arange(len(cases))
-        )
+        return tasks.Share(Database(self._spec, self.database.schema, tables, pl.DataFrame()), np.arange(len(cases)))
 
 
 def _without_copies(frames: list[pl.DataFrame]) -> pl.DataFrame:

@@ -119,7 +119,7 @@ def _split(
         stager, parent = _stager(database, name, needed[name], context), spec.tables[name].parent
         if branch := next((each for each in branches if parent in each.tables), None):
             buckets = partitions([name])
-            rows, branch.tables[name] = stage(stager, sources, context, buckets, None, is_temporary=True)
+            rows, branch.tables[name] = stage(stager, sources, context, buckets)
             branch.blocks[name] = follow_parent(context, name, rows, buckets, branch.blocks[parent], branch.count)
         elif database.schema.tables[name].is_lookup:
             rows, staged = stage(stager, sources, context, 1, wanted_links(name))
@@ -168,7 +168,7 @@ def open_log(spec: Spec, schema: Schema | None, sources: Sources, context: Execu
     empty = Database(spec, schema or _learn_types(spec, [name], sources, context).schema, {}, pl.DataFrame())
     stager = _stager(empty, name, needed, context)
     count = 1 + working_bytes(spec, name, sources, context) // context.partition_bytes
-    blocks, staged = stage(stager, sources, context, count, None)
+    blocks, staged = stage(stager, sources, context, count)
 
     def scan(function: Callable[[Database], Any]) -> list[Any]:
         task = partial(_on_events, stager, staged, function)

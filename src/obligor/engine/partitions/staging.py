@@ -135,10 +135,8 @@ class Stager:
             raise lacking(self.name, absent, chunk.portion.piece.reading)
         frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
         # Numbers stay as narrow as their source has them until a partition is read.
-        non_numeric = not_numbers(schema, self.name, wanted)
-        changing = [
-            name for name in wanted if name in non_numeric or block.ordered or not frame[name].dtype.is_numeric()
-        ]
+        textual = not_numbers(schema, self.name, wanted)
+        changing = [name for name in wanted if name in textual or block.ordered or not frame[name].dtype.is_numeric()]
         columns = in_frozen_types(spec, schema, self.name, Raw(frame, chunk.raw.separator), changing)
         return frame.with_columns(columns)[wanted], absent
 
@@ -155,21 +153,13 @@ class Stager:
 
 
 def stage(
-    stager: Stager,
-    sources: Mapping[str, Any],
-    context: ExecutionContext,
-    count: int,
-    only: pl.Series | None,
-    *,
-    is_temporary: bool = False,
+    stager: Stager, sources: Mapping[str, Any], context: ExecutionContext, count: int, only: pl.Series | None = None
 ) -> tuple[Blocks, Staged]:
     """Split a table by its own key. With `only`, rows with other links are left out."""
     portions, identity = stager.source.portions(sources)
     rules = stager.empty.spec.model_dump_json(include={"cases", "tables"}), stager.empty.schema.model_dump_json()
     identity = fingerprint("stage", identity, rules, count, None if only is None else only.to_numpy())
-    blocks = context.workers.scatter(
-        partial(stager.scattered, count, only), portions, identity, is_temporary=is_temporary
-    )
+    blocks = context.workers.scatter(partial(stager.scattered, count, only), portions, identity)
     chunks: list[Staged] = context.workers.collect(blocks)
     if absent := frozenset.intersection(*(each.absent for each in chunks)):
         raise lacking(stager.name, sorted(absent), stager.empty.spec.blocks[stager.name].at(sources[stager.name]))
@@ -183,9 +173,8 @@ def follow_parent(
     context: ExecutionContext, name: str, rows: Blocks, buckets: int, parent: Blocks, count: int
 ) -> Blocks:
     """Move rows that are split by their own key to each partition that holds one of their parents."""
-    task = partial(_places, name, buckets)
-    places = context.workers.regroup(task, [parent], count, f"{name} {buckets}", is_temporary=True)
-    return context.workers.regroup(_moved, [places, rows], buckets, "moved")
+    places = context.workers.regroup(partial(_places, name, buckets), [parent], count, f"{name} {buckets}")
+    return context.workers.regroup(_moved, [places, rows], buckets, "moved", consume=True)
 
 
 def _places(child: str, buckets: int, part: int, blocks: list[bytes]) -> Keyed:

@@ -19,8 +19,8 @@ from obligor.tables.database import Database, source_columns, with_tables
 
 
 @dataclass(frozen=True)
-class CaseSubset:
-    """Some cases, with the rows of the in-memory tables that they link to."""
+class Share:
+    """One task's share of the cases, with the rows of the in-memory tables that they link to."""
 
     database: Database
     places: np.ndarray
@@ -36,8 +36,8 @@ class PartitionLoader:
     tables: Mapping[str, Staged]
     needed: Mapping[str, Collection[str]]
 
-    def __call__(self, subset: CaseSubset, blocks: Sequence[list[bytes]]) -> Engine:
-        database, rows, reached = subset.database, {}, dict.fromkeys(list(self.tables)[:1], subset.links)
+    def __call__(self, share: Share, blocks: Sequence[list[bytes]]) -> Engine:
+        database, rows, reached = share.database, {}, dict.fromkeys(list(self.tables)[:1], share.links)
         for (name, staged), own in zip(self.tables.items(), blocks, strict=True):
             columns = source_columns(database.spec, database.schema, name, self.needed[name])[0]
             if (links := reached.get(name)) is None:
@@ -55,14 +55,10 @@ def _linked(rows: pl.DataFrame, links: pl.Series) -> pl.DataFrame:
 
 
 def per_case(
-    loader: PartitionLoader,
-    function: Callable[[View], np.ndarray],
-    _: int,
-    subsets: list[CaseSubset],
-    *blocks: list[bytes],
+    loader: PartitionLoader, function: Callable[[View], np.ndarray], _: int, shares: list[Share], *blocks: list[bytes]
 ) -> Keyed:
-    if len(subsets[0].places):
-        yield TO_DRIVER, (subsets[0].places, function(loader(subsets[0], blocks).view))
+    if len(shares[0].places):
+        yield TO_DRIVER, (shares[0].places, function(loader(shares[0], blocks).view))
 
 
 def aggregates(
@@ -71,13 +67,13 @@ def aggregates(
     batch: int,
     most_cells: int,
     _: int,
-    subsets: list[CaseSubset],
+    shares: list[Share],
     *blocks: list[bytes],
 ) -> Keyed:
     """The values for a partition's cases, split by the batch that each case is in."""
-    if not len(places := subsets[0].places):
+    if not len(places := shares[0].places):
         return
-    engine, step = loader(subsets[0], blocks), max(most_cells // len(nodes), 1000)
+    engine, step = loader(shares[0], blocks), max(most_cells // len(nodes), 1000)
     program = Program(nodes, engine.database.schema)
     for start in range(0, len(places), step):
         own = places[start : start + step]
@@ -92,11 +88,11 @@ def finish_batch(
     groups: list[list[Node]],
     function: Callable[[Matrix], Any],
     _: int,
-    subsets: list[CaseSubset],
+    shares: list[Share],
     *parts: list[Any],
 ) -> Any:
     """Put one batch's aggregates together, add the features that are made of them, and apply a function."""
-    engine = Engine(subsets[0].database)
+    engine = Engine(shares[0].database)
     program, cases = Program(nodes, engine.database.schema), engine.view.cases()
     out, row_of = np.empty((len(program.slots), len(cases)), np.float32), {n: at for at, n in enumerate(program.slots)}
     for group, pieces in zip(groups, parts, strict=True):
