@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 import pytest
 from conftest import flat_cases, flat_spec, run
-from obligor.partitions import survey, tasks
 from polars.testing import assert_frame_equal
 
 import obligor
 from obligor.demo.lender import SPEC, simulate
+from obligor.engine.partitions import survey, tasks
 from obligor.execution import scratch
 from obligor.execution.context import parse_memory
 
@@ -148,7 +148,7 @@ def test_labels_and_snapshots_come_from_partitions_too(kind, tmp_path):
         "label": {"source": LENDER.applications.drop("defaulted"), "label": {"table": "log", "bad": "amount > 150"}},
         "events": {"id": ["customer_id", "applied"], "events": {"table": "log", "periods": 12, "lookback": "1y"}},
     }[kind]
-    whole, split = (obligor.fit(spec, work=1, learners=["logistic"], **site) for site in ({}, {"memory": TINY}))
+    whole, split = (obligor.fit(spec, work=1, learners=["logistic"], **options) for options in ({}, {"memory": TINY}))
     assert split.summary["waterfall"] == whole.summary["waterfall"]
     same(split.training_cases, whole.training_cases)
 
@@ -194,7 +194,7 @@ def test_a_second_fit_computes_nothing_again_and_a_change_is_never_served_stale(
     first = obligor.fit(spec, work=2, memory=TINY)
     same(first.training_cases, obligor.fit(spec, work=2).training_cases)
     with monkeypatch.context() as patch:
-        patch.setattr(tasks.Opener, "__call__", lambda *_: calls.append("features"))
+        patch.setattr(tasks.PartitionLoader, "__call__", lambda *_: calls.append("features"))
         patch.setattr("obligor.search.members._fitted", lambda *_: calls.append("member"))
         assert obligor.fit(spec, work=2, memory=TINY).training_cases.equals(first.training_cases) and not calls
     before, path = obligor.build_features(spec, memory=TINY), tmp_path / "transactions.csv"

@@ -1,8 +1,9 @@
 """Sort a plan into jobs that share their work: by history, then by subset, then by column."""
 
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import batched, chain
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from obligor.tables.schema import Schema
 
 
 def _nesting(window: str) -> tuple[int, float]:
-    """Sorts windows so that each tends to extend the one before it."""
+    """A sort key that puts narrow windows before those that contain them, so that they can share a pass."""
     if not (rows := ROW_WINDOW.fullmatch(window)):
         return 1, Duration.parse(window).days
     return {"last": (0, int(rows[2] or 0))}.get(rows[1], (2, ["all", "middle", "but_last", window].index(window)))
@@ -31,12 +32,10 @@ def depends_on_case(node: Node, schema: Schema) -> bool:
     return any(depends_on_case(part, schema) for part in node.parts)
 
 
-def _beneath(node: Node) -> Iterator[Aggregate | Pick]:
-    if isinstance(node, Aggregate | Pick):
-        yield node
-    else:
-        for part in node.parts:
-            yield from _beneath(part)
+def _aggregates_in(nodes: Iterable[Node]) -> list[Node]:
+    """The outermost aggregates and picks in these features, each once."""
+    found = ([node] if isinstance(node, OverHistory) else _aggregates_in(node.parts) for node in nodes)
+    return unique(chain.from_iterable(found))
 
 
 @dataclass
@@ -71,7 +70,7 @@ class SubsetJob:
     is_per_case: bool
     """Whether it needs each case's own copy of the rows."""
     outputs: list[tuple[int, Aggregate | Pick]]
-    """Each feature, after its row in the output."""
+    """Pairs of a row in the output matrix and the feature to write there."""
 
     @cached_property
     def picks(self) -> list[tuple[int, Pick]]:
@@ -87,13 +86,12 @@ class SubsetJob:
         for row, node in self.outputs:
             if isinstance(node, Aggregate):
                 by_column.setdefault(node.of, []).append((row, node))
-        items, count = list(by_column.items()), -(-len(by_column) // WIDTH)
-        return [ColumnsJob.of(dict(items[at * WIDTH : (at + 1) * WIDTH]), self.windows) for at in range(count)]
+        return [ColumnsJob.of(dict(group), self.windows) for group in batched(by_column.items(), WIDTH, strict=False)]
 
 
 @dataclass
 class HistoryJob:
-    """Features that are read off the same visible rows."""
+    """Features that are computed from the same visible rows of one table."""
 
     table: str
     per: str | None
@@ -110,36 +108,28 @@ class HistoryJob:
 
     @cached_property
     def inner(self) -> Program:
-        """The first stage of its two-stage features."""
-        return Program(
-            unique(each for _, node in self.outputs for part in node.parts for each in _beneath(part)), self.schema
-        )
+        """The inner aggregates of its two-stage features."""
+        return Program(_aggregates_in(part for _, node in self.outputs for part in node.parts), self.schema)
 
     @cached_property
     def compares_with_case(self) -> bool:
         return any(isinstance(part, Same) for _, node in self.outputs for part in node.walk())
 
     @cached_property
-    def rows(self) -> list[int]:
-        return [row for row, _ in self.outputs]
-
-    @cached_property
     def packed(self) -> HistoryJob:
         """The same job, writing to a matrix of its own."""
-        return HistoryJob(
-            self.table, self.per, self.schema, [(row, node) for row, (_, node) in enumerate(self.outputs)]
-        )
+        return replace(self, outputs=list(enumerate(node for _, node in self.outputs)))
 
 
 class Program:
-    """A plan made ready to run. Build it once, and run it on any number of batches."""
+    """A plan's features, grouped into jobs. Build it once, and run it on any number of batches."""
 
     def __init__(self, nodes: Sequence[Node], schema: Schema, known: Container[str] = ()) -> None:
         self.nodes = list(nodes)
-        beneath = unique(each for node in self.nodes for each in _beneath(node))
-        self.borrowed = [node for node in beneath if node.name in known]
-        self.slots = unique([*self.nodes, *(node for node in beneath if node.name not in known)])
-        """The rows of the working matrix: the features, then the aggregates that only their parts need."""
+        aggregates = _aggregates_in(self.nodes)
+        self.precomputed = [node for node in aggregates if node.name in known]
+        self.slots = unique([*self.nodes, *(node for node in aggregates if node.name not in known)])
+        """The rows of the working matrix: the features, then the aggregates that are only inputs to them."""
         jobs: dict[tuple[str, str | None], HistoryJob] = {}
         for row, node in enumerate(self.slots):
             if isinstance(node, Aggregate | Pick):

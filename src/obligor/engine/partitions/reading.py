@@ -16,7 +16,7 @@ from obligor.engine.visibility import View
 from obligor.errors import DataError
 from obligor.execution.context import ExecutionContext
 from obligor.execution.progress import step
-from obligor.execution.workers import NOTES, Keyed, fingerprint
+from obligor.execution.workers import TO_DRIVER, Keyed, fingerprint
 from obligor.sources.frames import Raw
 from obligor.spec import CASES, Spec
 from obligor.spec.fields import library_of
@@ -32,7 +32,13 @@ _MOST_PARTITIONS = 5000
 _MOST_LINKS = 20_000_000  # With more cases than this, sending their keys to every task costs more than it saves.
 
 
-def _splits(spec: Spec, widths: Mapping[str, int | None], sources: Sources, context: ExecutionContext) -> bool:
+def _widths(spec: Spec, schema: Schema, needed: Needed) -> dict[str, int]:
+    return {name: len(source_columns(spec, schema, name, columns)[0]) for name, columns in needed.items()}
+
+
+def _needs_partitions(
+    spec: Spec, widths: Mapping[str, int | None], sources: Sources, context: ExecutionContext
+) -> bool:
     try:
         readings = [each for name in widths for each in readings_of(name, spec.blocks[name], sources).values()]
         frames = [reading.source for reading in readings if library_of(reading.source) == "pyspark"]
@@ -42,49 +48,47 @@ def _splits(spec: Spec, widths: Mapping[str, int | None], sources: Sources, cont
         sizes = (working_bytes(spec, name, sources, context, width) for name, width in widths.items())
         return sum(sizes) > _TABLES_SHARE * context.memory
     except DataError:
-        return False  # Reading will report it, along with every other table's faults.
+        return False  # Reading will report this, together with the other tables' errors.
 
 
 def _every_source(spec: Spec, sources: Sources) -> Sources:
-    """So that the spec itself need hold no frame."""
+    """Every table's source by name, so that tasks can be sent a spec without its data frames."""
     appended = {name: part for block in spec.blocks.values() for name, part in block.append.items()}
     return {name: reading.source for name, reading in {**spec.blocks, **appended}.items()} | dict(sources)
 
 
-def _stays_whole(spec: Spec, name: str) -> bool:
+def _stays_in_memory(spec: Spec, name: str) -> bool:
     return name == CASES or any(spec.tables[step].is_made_at_fit for step in spec.path(name))
 
 
 def _learn_types(spec: Spec, names: Collection[str], sources: Sources, context: ExecutionContext) -> Database:
-    light, reader = spec.without_frames(), BlockReader(sources)
+    bare_spec, reader = spec.without_frames(), BlockReader(sources)
 
     def read(name: str) -> Raw:
-        if _stays_whole(spec, name):
+        if _stays_in_memory(spec, name):
             return reader.read(name, spec.blocks[name], wanted=None, as_text=spelled_out(spec, name))
         step(f"Surveying {name}")
-        return sample_of(light, name, sources, context)
+        return sample_of(bare_spec, name, sources, context)
 
     return learn_from(spec, names, read)
 
 
 def learn(spec: Spec, names: Collection[str], sources: Sources, context: ExecutionContext | None) -> Engine:
     """Read these tables and decide their types."""
-    if context is None or not _splits(spec, dict.fromkeys(names), sources, context):
+    if context is None or not _needs_partitions(spec, dict.fromkeys(names), sources, context):
         return Engine(learn_tables(spec, names, sources))
     database = _learn_types(spec, names, sources := _every_source(spec, sources), context)
     needed = {name: list(database.schema.tables[name].columns) for name in names}
-    whole = {name: table for name, table in database.tables.items() if _stays_whole(spec, name)}
+    whole = {name: table for name, table in database.tables.items() if _stays_in_memory(spec, name)}
     return _split(replace(database, tables=whole, notes=[]), needed, sources, context, is_learning=True)
 
 
 def read(spec: Spec, schema: Schema, needed: Needed, sources: Sources, context: ExecutionContext | None) -> Engine:
     """Read only the `needed` columns, in their frozen types."""
-    widths = {name: len(source_columns(spec, schema, name, columns)[0]) for name, columns in needed.items()}
-    if context is None or not _splits(spec, widths, sources, context):
+    if context is None or not _needs_partitions(spec, _widths(spec, schema, needed), sources, context):
         return Engine(read_tables(spec, schema, needed, sources))
-    database = read_tables(
-        spec, schema, {name: own for name, own in needed.items() if _stays_whole(spec, name)}, sources
-    )
+    in_memory = {name: columns for name, columns in needed.items() if _stays_in_memory(spec, name)}
+    database = read_tables(spec, schema, in_memory, sources)
     return _split(database, needed, _every_source(spec, sources), context, is_learning=False)
 
 
@@ -96,20 +100,17 @@ def _stager(database: Database, name: str, needed: Collection[str], context: Exe
 def _split(
     database: Database, needed: Needed, sources: Sources, context: ExecutionContext, *, is_learning: bool
 ) -> Engine:
-    spec, workers = database.spec, context.workers
+    spec, workers, widths = database.spec, context.workers, _widths(database.spec, database.schema, needed)
     waiting = sorted((name for name in needed if name not in database.tables), key=lambda name: len(spec.path(name)))
 
     def wanted_links(name: str) -> pl.Series | None:
-        """Rows that no case reaches are left out, except where the audit is to count them."""
+        """The links whose rows to keep, or None for all. A fit keeps all, as the audit counts unlinked rows."""
         if is_learning or database.cases.height > _MOST_LINKS:
             return None
         return links_of_cases(View(database), name).drop_nulls().unique().sort()
 
     def partitions(names: Collection[str]) -> int:
-        sizes = (
-            working_bytes(spec, n, sources, context, len(_stager(database, n, needed[n], context).feed.wanted or ()))
-            for n in names
-        )
+        sizes = (working_bytes(spec, name, sources, context, widths[name]) for name in names)
         return min(1 + sum(sizes) // context.partition_bytes, _MOST_PARTITIONS)
 
     branches: list[Branch] = []
@@ -117,9 +118,8 @@ def _split(
         step(f"Splitting {name}")
         stager, parent = _stager(database, name, needed[name], context), spec.tables[name].parent
         if branch := next((each for each in branches if parent in each.tables), None):
-            rows, branch.tables[name] = stage(
-                stager, sources, context, buckets := partitions([name]), None, is_passing=True
-            )
+            buckets = partitions([name])
+            rows, branch.tables[name] = stage(stager, sources, context, buckets)
             branch.blocks[name] = follow_parent(context, name, rows, buckets, branch.blocks[parent], branch.count)
         elif database.schema.tables[name].is_lookup:
             rows, staged = stage(stager, sources, context, 1, wanted_links(name))
@@ -130,11 +130,17 @@ def _split(
             rows, staged = stage(stager, sources, context, count, wanted_links(name))
             branches.append(Branch(count, {name: staged}, {name: rows}, needed))
     staged_tables = {name: staged for branch in branches for name, staged in branch.tables.items()}
-    examples = {name: typed(staged.examples, database, name) for name, staged in staged_tables.items()}
-    database = replace(with_tables(database, examples, needed), notes=database.notes)
-    for name, staged in staged_tables.items():
-        database.tables[name].whole = staged.whole
+    database = replace(_with_examples(database, staged_tables, needed), notes=database.notes)
     return SplitEngine(replace(database, tables={name: database.tables[name] for name in needed}), branches, context)
+
+
+def _with_examples(database: Database, tables: Mapping[str, Staged], needed: Needed) -> Database:
+    """Add a few rows of each partitioned table, with the counts and dates of the whole table."""
+    examples = {name: typed(staged.examples, database, name) for name, staged in tables.items()}
+    database = with_tables(database, examples, needed)
+    for name, staged in tables.items():
+        database.tables[name].whole = staged.whole
+    return database
 
 
 def _whole_frame(staged: Staged, _: int, blocks: list[bytes]) -> pl.DataFrame:
@@ -147,7 +153,7 @@ class Log:
 
     database: Database
     scan: Callable[[Callable[[Database], Any]], list[Any]]
-    """Applies a function to each run of the events. It is a `partial`, so that it can say what it computes."""
+    """Applies a function to each partition. It must be a `partial`, which is hashed to cache the result."""
 
 
 def open_log(spec: Spec, schema: Schema | None, sources: Sources, context: ExecutionContext | None) -> Log:
@@ -155,31 +161,24 @@ def open_log(spec: Spec, schema: Schema | None, sources: Sources, context: Execu
     assert spec.cases.events
     name = spec.cases.events.table
     needed = read_by_sql(spec, name, only_labels=True)
-    if context is None or not _splits(spec, {name: None}, sources, context):
+    if context is None or not _needs_partitions(spec, {name: None}, sources, context):
         whole = read_tables(spec, schema, {name: needed}, sources) if schema else learn_tables(spec, [name], sources)
         return Log(whole, lambda function: [function(whole)])
     sources = _every_source(spec, sources)
     empty = Database(spec, schema or _learn_types(spec, [name], sources, context).schema, {}, pl.DataFrame())
     stager = _stager(empty, name, needed, context)
-    blocks, staged = stage(
-        stager,
-        sources,
-        context,
-        count := 1 + working_bytes(spec, name, sources, context) // context.partition_bytes,
-        None,
-    )
-    database = with_tables(empty, {name: typed(staged.examples, empty, name)}, {name: needed})
-    database.tables[name].whole = staged.whole
+    count = 1 + working_bytes(spec, name, sources, context) // context.partition_bytes
+    blocks, staged = stage(stager, sources, context, count)
 
     def scan(function: Callable[[Database], Any]) -> list[Any]:
         task = partial(_on_events, stager, staged, function)
-        return context.workers.notes(context.workers.regroup(task, [blocks], count, fingerprint(function)))
+        return context.workers.collect(context.workers.regroup(task, [blocks], count, fingerprint(function)))
 
-    return Log(database, scan)
+    return Log(_with_examples(empty, {name: staged}, {name: needed}), scan)
 
 
 def _on_events(
     stager: Stager, staged: Staged, function: Callable[[Database], Any], _: int, blocks: list[bytes]
 ) -> Keyed:
     rows = {stager.name: typed(staged.frame(blocks), stager.empty, stager.name)}
-    yield NOTES, function(with_tables(stager.empty, rows, {stager.name: stager.needed}))
+    yield TO_DRIVER, function(with_tables(stager.empty, rows, {stager.name: stager.needed}))
