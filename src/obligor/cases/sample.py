@@ -78,7 +78,7 @@ def _with_made_tables(engine: Engine, labelled: Database, y: np.ndarray) -> tupl
 
 
 def load_cases(spec: Spec, context: ExecutionContext | None = None) -> tuple[Engine, dict[str, pl.DataFrame]]:
-    """Every case, labelled or not, and the tables that were made for them. Without a `site`, all is in memory."""
+    """Every case, labelled or not, and the tables that were made for them. Without a `context`, all is in memory."""
     engine = _read(spec, context)
     labelled, y = engine.database, np.empty(0)
     if any(link.outcomes for link in spec.tables.values()):

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import chain
 from typing import ClassVar, Literal, Self
 
 import numpy as np
+from scipy import sparse
 
 from obligor.encoders.base import Encoder, EncoderData, group_keys
 from obligor.engine.core import Matrix
@@ -93,16 +95,16 @@ class TextTargetEncoder(Encoder):
 
     def fit_transform(self, train: EncoderData) -> tuple[Self, np.ndarray]:
         groups, texts = group_keys(train.matrix, self.inputs)
-        number: dict[str, int] = {}
         found = list(map(_words, texts))
-        word = np.array([number.setdefault(each, len(number)) for words in found for each in words], int)
-        text = np.repeat(np.arange(len(texts)), list(map(len, found)))
+        number = {word: at for at, word in enumerate(dict.fromkeys(chain(*found)))}
+        used = np.fromiter(map(number.__getitem__, chain(*found)), int)
+        has = sparse.csr_array((np.ones(len(used)), used, np.cumsum([0, *map(len, found)])), (len(texts), len(number)))
 
         def word_lifts(counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
-            counts, excess = (np.bincount(word, each[text], len(number)) for each in (counts, excess))
+            counts, excess = counts @ has, excess @ has
             return np.where(counts >= 3, excess / (counts + _WORD_PRIOR), 0)
 
-        out = _cross_fitted(train, groups, lambda *tally: np.bincount(text, word_lifts(*tally)[word], len(texts)))
+        out = _cross_fitted(train, groups, lambda *tally: has @ word_lifts(*tally))
         lifts = word_lifts(*_tally(groups, train.y, len(texts))).tolist()
         return self.model_copy(update={"lifts": {w: lift for w, lift in zip(number, lifts, strict=True) if lift}}), out
 

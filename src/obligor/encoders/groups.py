@@ -56,14 +56,15 @@ class Frequency(WithinGroup):
         """The distinct pairs of group and value, each case's pair, and the size of each pair's group."""
         (groups, keys), (values, labels) = self._groups(matrix), group_keys(matrix, self.inputs[:1])
         cells, cell = np.unique(groups * len(labels) + values, return_inverse=True)
-        pairs = [(keys[each // len(labels)], labels[each % len(labels)]) for each in cells.tolist()]
-        return pairs, cell, np.bincount(groups)[cells // max(len(labels), 1)]
+        group, value = (each.tolist() for each in np.divmod(cells, max(len(labels), 1)))
+        pairs = list(zip(map(keys.__getitem__, group), map(labels.__getitem__, value), strict=True))
+        return pairs, cell, np.bincount(groups)[group]
 
     def fit(self, train: EncoderData) -> Self:
         pairs, cell, sizes = self._cells(train.matrix)
-        shares: dict[str, dict[str, float]] = {}
-        for (key, label), count, size in zip(pairs, np.bincount(cell).tolist(), sizes.tolist(), strict=True):
-            shares.setdefault(key, {}).update({label: count / size} if count > 1 else {})
+        shares: dict[str, dict[str, float]] = {key: {} for key in dict(pairs)}
+        for at in np.flatnonzero((counts := np.bincount(cell)) > 1):
+            shares[pairs[at][0]][pairs[at][1]] = float(counts[at] / sizes[at])
         return self.model_copy(update={"shares": shares})
 
     def transform(self, matrix: Matrix) -> np.ndarray:

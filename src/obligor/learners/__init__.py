@@ -1,6 +1,7 @@
 """Models behind one protocol. To add one, write its class and list it here; the contract test picks it up."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -48,8 +49,18 @@ class Learner:
     is_neural: bool = False
     """Whether it needs PyTorch. Such a learner could use any amount of time, and is of use wherever it stops."""
     can_pretrain: bool = False
-    memorises: bool = False
-    """Whether it scores a customer that it trained on much more boldly than a new one."""
+    library: str = "lightgbm"
+    """What fitting imports."""
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it is tried unasked. The others need an extra."""
+        return not self.is_neural and self.view != "bins"
+
+    @property
+    def loading_seconds(self) -> float:
+        """About what `warm_up` would take now."""
+        return 0.0 if self.library in sys.modules else 6.0 if self.is_neural else 0.8
 
     @property
     def kind(self) -> type[Fitted]:
@@ -60,7 +71,7 @@ class Learner:
 
     def warm_up(self) -> None:
         """Import its libraries now, so that no fit is timed with that, or does it in a thread."""
-        _ = self.kind
+        _ = self.kind, importlib.import_module(self.library)
         if self.is_neural:
             importlib.import_module(f"{__name__}.neural.loop").warm_up()
 
@@ -69,20 +80,20 @@ class Learner:
 
 
 _booster = partial(Learner, can_be_monotone=True)
-_network = partial(Learner, configure=_network_settings, is_neural=True)
+_network = partial(Learner, configure=_network_settings, is_neural=True, library="torch")
 
 LEARNERS = {
     "lightgbm": _booster("light:LightBooster"),
     "lightgbm_extra": _booster("light:LightBooster", {"extra_trees": True}),
     "dart": _booster("light:LightBooster", {"boosting": "dart"}),
-    "random_forest": _booster("light:LightForest", memorises=True),
-    "extra_trees": _booster("light:LightForest", {"extra_trees": True}, memorises=True),
-    "catboost": _booster("cat:CatBooster"),
-    "xgboost": _booster("xg:XGBooster"),
+    "random_forest": _booster("light:LightForest"),
+    "extra_trees": _booster("light:LightForest", {"extra_trees": True}),
+    "catboost": _booster("cat:CatBooster", library="catboost"),
+    "xgboost": _booster("xg:XGBooster", library="xgboost"),
     "logistic": Learner("linear:Logistic", is_random=False),
     "svm": Learner("linear:LinearSVM", is_random=False),
     "scorecard": Learner("stepwise:Stepwise", {}, _card_settings, "bins", can_be_monotone=True, is_random=False),
-    "mlp": Learner("mlp:Perceptron"),
+    "mlp": Learner("mlp:Perceptron", library="sklearn.neural_network"),
     "tabm": _network("neural.tabm:TabM"),
     "node": _network("neural.node:Node"),
     "tabnet": _network("neural.tabnet:TabNet", view="shap", can_pretrain=True),

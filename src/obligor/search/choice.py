@@ -21,13 +21,13 @@ from obligor.search.selection import STEPS, Screen
 from obligor.search.sequences import sequences
 from obligor.validation.targets import downsample
 
-_SCREEN_CELLS = 4_000_000
-
 
 @dataclass
 class Choice:
     weight: np.ndarray
     """For every case."""
+    bads: int
+    """The training cases of the rarer class, counting those that share their fate as fewer."""
     kept: list[str]
     place: dict[str, float]
     """Each kept feature's rank, strongest first."""
@@ -43,8 +43,9 @@ class Choice:
 
 
 def choose(problem: Problem, train: np.ndarray, threads: int, is_past_deadline: Callable[[], bool]) -> Choice:
-    weight = problem.fit_weight * cluster_weights(problem, train)
-    screen = _screen(problem, train, weight, threads, is_past_deadline)
+    clustered = cluster_weights(problem, train)
+    weight, bads = problem.fit_weight * clustered, round(min(np.bincount(problem.y[train], clustered[train])))
+    screen = _screen(problem, train, weight, bads, threads, is_past_deadline)
     dropped: dict[str, str] = {}
     for step in problem.steps:
         drops = {name: why for name, why in STEPS[step](screen).items() if name not in problem.forced}
@@ -62,17 +63,18 @@ def choose(problem: Problem, train: np.ndarray, threads: int, is_past_deadline: 
         kept, planned, capped = _capped(problem, kept, planned, ordered, cap)
         dropped |= capped
     binned = characteristics(problem, kept) if any(each.view == "bins" for each in named_learners(problem.spec)) else []
-    return Choice(weight, kept, place, planned, binned, ordered, dropped)
+    return Choice(weight, bads, kept, place, planned, binned, ordered, dropped)
 
 
 def _screen(
     problem: Problem,
     train: np.ndarray,
     weight: np.ndarray,
+    bads: int,
     threads: int,
     is_past_deadline: Callable[[], bool],
 ) -> Screen:
-    most = min(problem.most_rows, max(5000, _SCREEN_CELLS * problem.most_rows // 30_000 // len(problem.candidates)))
+    most = min(problem.most_rows, max(2500, problem.screen_cells // len(problem.candidates)))
     store = problem.screening
     train = train if store.cases is None else train[np.isin(train, store.cases)]
     cases = train[downsample(problem.y[train], most, problem.seed)[0]]
@@ -93,7 +95,7 @@ def _screen(
         values,
         targets,
         taught.part,
-        problem.most_features,
+        min(problem.most_features, 60 + bads // 3),  # Few bads cannot tell many features apart.
         problem.metric,
         problem.seed,
         threads,

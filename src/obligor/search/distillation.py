@@ -1,7 +1,5 @@
 """One small booster that imitates the blend. It needs few features, and no PyTorch."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import expit
 
@@ -18,7 +16,7 @@ _SECONDS_A_CASE = 4e-5  # On one core, with room to spare.
 # The blend's probabilities are the labels. They hold far less noise than outcomes, so small leaves are safe.
 _SETTINGS = {"objective": "cross_entropy", "learning_rate": 0.06, "num_leaves": 15, "min_data_in_leaf": 10}
 _SETTINGS |= {"feature_fraction": 0.5, "bagging_fraction": 0.8, "lambda_l2": 5.0}
-STUDENT = Candidate("distilled", "lightgbm", _SETTINGS)
+STUDENT = Candidate("distilled", "lightgbm", _SETTINGS, most_features=_FEATURES)
 
 
 def distil(
@@ -28,7 +26,7 @@ def distil(
     at = np.sort(np.random.default_rng(problem.seed).permutation(len(prepared.train))[:_MOST_ROWS])
     values, weight = prepared.values[:, at], prepared.weight[at]
     taught = sum((share * teacher.log_odds(values) for teacher, share in teachers), np.full(len(at), intercept))
-    rows = view_of(prepared, replace(STUDENT, top=_FEATURES / len(prepared.ranked)), 0)
+    rows = view_of(prepared, STUDENT)
     data = Data(values[rows].T, expit(taught), weight / weight.mean())
     task = Task(data, None, _ROUNDS, STUDENT.settings, constraints(problem, prepared, rows), problem.seed, threads)
     return Trained(STUDENT, LEARNERS[STUDENT.learner].fit(task), rows, 0.0, len(at), 0.0)

@@ -23,6 +23,7 @@ from obligor.validation.targets import downsample
 
 _NETWORK_CHECKS = 10_000  # Validation cases enough to stop a network, which scores them all at every check.
 
+
 type Fit = tuple[ShapView | None, Fitted]
 
 
@@ -101,7 +102,7 @@ def train(
     started, learner, rules = now(), LEARNERS[candidate.learner], problem.spec.model
     # Each fold draws other rows and features, which is what makes their average better than one of them.
     seed = zlib.crc32(f"{problem.seed} {candidate.name} {seed} {prepared.valid[:1]}".encode()) % 2**31
-    rows, at = view_of(prepared, candidate, seed), np.arange(len(prepared.train))
+    rows, at = view_of(prepared, candidate), np.arange(len(prepared.train))
     if candidate.recent < 1 and problem.targets.cutoff is not None:
         cutoff = problem.targets.cutoff[prepared.train]
         recent = at[cutoff >= np.quantile(cutoff, 1 - candidate.recent, method="lower")]
@@ -172,13 +173,11 @@ def _data(
     )
 
 
-def view_of(prepared: Prepared, candidate: Candidate, seed: int) -> np.ndarray:
+def view_of(prepared: Prepared, candidate: Candidate) -> np.ndarray:
     """The rows of the prepared values that a candidate reads."""
     if (view := LEARNERS[candidate.learner].view) == "bins":
         return prepared.binned
-    rows = prepared.ranked[: max(1, round(len(prepared.ranked) * candidate.top))]
-    is_kept = np.random.default_rng(seed).random(len(rows)) < candidate.subset
-    is_kept[:2] = True
+    rows = prepared.ranked[: candidate.most_features]
     ordered = sum(count * width for count, width in prepared.sequences) * (view == "sequences")
     last = np.arange(len(prepared.values) - ordered, len(prepared.values))
-    return np.concatenate([rows[is_kept], np.setdiff1d(prepared.required, rows[is_kept]), last])
+    return np.concatenate([rows, np.setdiff1d(prepared.required, rows), last])

@@ -32,8 +32,7 @@ from obligor.validation.metrics import auroc
 
 _HOPELESS = 0.25  # A candidate that loses this share of the best one's Gini in its first folds is dropped.
 _MOST_SEEDS, _MOST_FITS = 3, 32  # Each saved fit slows every request, so spare time adds seeds only to a small model.
-_CLOSING_CASES = 3000  # Checking and explaining a sample for the report costs about as much as scoring this many.
-_IMPORT_SECONDS = 8.0  # What PyTorch may take to load.
+_CLOSING_CASES = 1500  # Checking and explaining a sample for the report costs about as much as scoring this many.
 
 
 @dataclass
@@ -89,9 +88,9 @@ class ModelSearch:
     def _try(self, candidate: Candidate, later: list[Candidate]) -> None:
         """A candidate that does not fit the time leaves no trace. The first is always kept."""
         planner, learner, is_first = self.planner, LEARNERS[candidate.learner], not self._members
-        if not is_first and not (
-            planner.spare > _IMPORT_SECONDS if learner.is_neural else planner.affords(candidate.cost)
-        ):
+        # A network is of use wherever it stops, so one that the user named is started if there is any time at all.
+        cost = 0.5 if learner.is_neural and self.problem.spec.model.learners else candidate.cost
+        if not is_first and not planner.affords(cost, learner.loading_seconds):
             return
         best = f", best so far {max(trial.cv_score for trial in self._members):.4f}" if self._members else ""
         step(f"Trying {candidate.name} (candidate {len(self._trials) + 1}{best})")
@@ -102,12 +101,11 @@ class ModelSearch:
         sharing = 1 + learner.is_neural * sum(LEARNERS[each.learner].is_neural for each in later)
         is_cut = self._validate(trial, 0.8 * planner.spare / sharing / (1 + ratio) / turns(len(self._folds)))
         validating = now() - started
-        expected = 1.1 * ratio * validating + self._closing(trial)
+        expected = ratio * validating + self._closing(trial)
         if is_first or (len(trial.fits) == len(self._folds) and self._earns_place(trial)):
-            if not is_first and expected > planner.spare:
+            if not is_first and expected > planner.at_most:
                 return
-            # A little of the closing time may be borrowed, rather than lose a member that is nearly done.
-            seconds = (planner.spare + 0.04 * planner.seconds) / (turns(len(refits) or 1) if is_first else 1)
+            seconds = planner.at_most / (turns(len(refits) or 1) if is_first else 1)
             if self._fit(trial, refits, seconds, each=is_first):
                 if not is_first:
                     return

@@ -97,6 +97,10 @@ class BudgetPlanner:
         """For how many cases all these candidates can be held."""
         return max(int(min(most_gb * GB, _SCREENING * self.memory) / (4 * features)), FEWEST_SCREENED)
 
+    @property
+    def screen_cells(self) -> int:
+        return int(min(1.1e5 * self._effort**1.2, self.memory / 200))
+
     def held(self, features: int) -> int:
         """How many cases each fold and bag can hold, beside the copies that building and fitting make."""
         return int(_FOLDS * self.memory / (4 * (min(features, self.kept) + 25) * (self.folds + self.bags(False) + 5)))
@@ -141,15 +145,20 @@ class BudgetPlanner:
     @property
     def spare(self) -> float:
         """The seconds left, less those for the measurements, the report and the saving."""
-        return self.budget.left - 0.9 - 0.015 * self.seconds - self.cases / 250_000 - self.closing
+        return self.budget.left - 0.7 - 0.01 * self.seconds - self.cases / 300_000 - self.closing
+
+    @property
+    def at_most(self) -> float:
+        """`spare`, and the little more that is worth borrowing rather than lose a member that is nearly done."""
+        return self.spare + min(0.05 * self.seconds, 2.0)
 
     def deadline(self, seconds: float) -> Deadline:
         """Even when time has run out, a fit gets enough to be of use."""
         return Deadline(self.budget, now() + max(seconds, _LEAST_FIT_SECONDS))
 
-    def affords(self, cost: float) -> bool:
+    def affords(self, cost: float, loading: float) -> bool:
         """Whether a candidate of this relative cost is likely to be validated and shipped in time."""
-        return self.spare > cost * float(np.median(self._paces))
+        return self.spare > loading + cost * float(np.median(self._paces))
 
     def record(self, cost: float, seconds: float) -> None:
         """Learn this machine's speed from the time that a candidate took."""

@@ -28,6 +28,7 @@ class Prepared:
     train: np.ndarray
     valid: np.ndarray
     weight: np.ndarray
+    bads: int
     odds: float
     """How far leaving out cases, to stay within memory, raised the odds of bad."""
     plain: list[str]
@@ -120,6 +121,7 @@ def _build(problem: Problem, fold: Fold, choice: Choice, shared: dict[int, tuple
         train=train,
         valid=fold.valid,
         weight=choice.weight[train],
+        bads=choice.bads,
         odds=odds,
         plain=plain,
         encoders=[encoder for encoder, _ in fitted],

@@ -87,6 +87,8 @@ class Problem:
     most_held: int
     """How many one fold can hold in memory."""
     most_features: int
+    screen_cells: int
+    """How many values selection can afford to look at in each fold."""
     steps: list[str]
     histories: list[HistoryProfile] = field(default_factory=list)
     encoders: list[Planned] = field(default_factory=list)

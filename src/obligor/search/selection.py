@@ -12,7 +12,7 @@ from obligor.learners.protocol import Data, Task
 from obligor.validation.metrics import METRICS, Metric, auroc, rows_by
 from obligor.validation.targets import Targets
 
-_QUICK = {"learning_rate": 0.1, "num_leaves": 8, "max_bin": 31, "lambda_l2": 20, "bagging_fraction": 0.7}
+_QUICK = {"learning_rate": 0.15, "num_leaves": 8, "max_bin": 31, "lambda_l2": 20, "bagging_fraction": 0.7}
 _QUICK |= {"bin_construct_sample_cnt": 1000, "enable_bundle": False}
 _DRIFT_AUROC = 0.9
 _SHUFFLES = 8
@@ -49,7 +49,7 @@ class Screen:
     def ranks(self) -> np.ndarray:
         return rank_rows(self.values)
 
-    def booster(self, features: Any, cases: Any = slice(None), y: np.ndarray | None = None, rounds: int = 80) -> Any:
+    def booster(self, features: Any, cases: Any = slice(None), y: np.ndarray | None = None, rounds: int = 50) -> Any:
         x, y = self.values[features][:, cases].T, (self.y if y is None else y)[cases]
         share = float(np.clip(4 / np.sqrt(x.shape[1]), 0.1, 0.7))
         settings = _QUICK | {"feature_fraction": share, "min_data_in_leaf": int(np.clip(len(y) / 100, 3, 50))}
@@ -65,13 +65,13 @@ class Screen:
         )
         return LEARNERS["lightgbm"].fit(task)
 
-    def gains(self, features: Any = slice(None), y: np.ndarray | None = None, rounds: int = 80) -> np.ndarray:
+    def gains(self, features: Any = slice(None), y: np.ndarray | None = None, rounds: int = 50) -> np.ndarray:
         return np.asarray(self.booster(features, y=y, rounds=rounds).booster.feature_importance("gain"))
 
     def judge(self, features: list[int], metric: Metric | None = None) -> float:
         """The metric of a quick model of these features, on inner folds that it was not fitted on."""
         held = self.part < 2
-        score = self.booster(features, ~held, rounds=50).predict(self.values[features][:, held].T)
+        score = self.booster(features, ~held).predict(self.values[features][:, held].T)
         return (metric or self.metric)(self.targets[np.flatnonzero(held)], score)
 
 

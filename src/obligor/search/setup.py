@@ -122,6 +122,7 @@ def make_problem(
         most_rows=min(planner.rows(len(nodes)), planner.held(len(nodes))),
         most_held=planner.held(len(nodes)),
         most_features=planner.kept,
+        screen_cells=planner.screen_cells,
         steps=DEFAULT_STEPS if spec.features.select is None else spec.features.select,
         histories=proposal.histories,
         encoders=encoders,
