@@ -58,6 +58,24 @@ def flat_spec(frame, cases=None, **blocks):
     return {"cases": {"source": frame, "id": "id", "target": "bad"} | (cases or {})} | blocks
 
 
+class Clock:
+    """Time passes only when it is read, as learners do once a round. So it follows the work, and not the machine."""
+
+    def __init__(self):
+        self.seconds, self.tick = 0.0, 0.001
+
+    def __call__(self):
+        self.seconds += self.tick
+        return self.seconds
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr("obligor.execution.budget.clock", replaced := Clock())
+    monkeypatch.setattr("obligor.cli.commands.STARTED", 0.0)
+    return replaced
+
+
 @pytest.fixture(scope="session")
 def lender_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lender")

@@ -1,5 +1,6 @@
 """The manual's examples run, in a folder like the one that the demo leaves."""
 
+import doctest
 import html
 import os
 import re
@@ -47,6 +48,18 @@ def test_an_example_runs(language, code, demo_folder, tmp_path, monkeypatch):
     else:
         path = os.pathsep.join([str(Path(COMMAND).parent), os.environ["PATH"]])
         subprocess.run(["bash", "-ec", code], check=True, env=os.environ | {"PATH": path})
+
+
+PUBLIC = [getattr(obligor, name) for name in obligor.__all__]
+JOBS = [each for each in PUBLIC if not (isinstance(each, type) and issubclass(each, Exception))]
+
+
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: job.__name__)
+def test_a_public_name_has_an_example_that_runs(job, demo_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo_folder, tmp_path / "demo"))
+    runner = doctest.DocTestRunner()
+    results = [runner.run(test) for test in doctest.DocTestFinder().find(job, globs={"obligor": obligor})]
+    assert ">>>" in job.__doc__ and not any(result.failed for result in results)
 
 
 def test_the_readmes_spec_and_commands_run(demo_folder, tmp_path, monkeypatch):

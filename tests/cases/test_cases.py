@@ -26,17 +26,20 @@ def sample_of(spec):
 )
 def test_a_blank_target_is_never_good(target, rule):
     sample = sample_of(flat_spec(pl.DataFrame({"id": [1, 2, 3], "bad": target}), rule))
-    assert (sample.y.tolist(), sample.waterfall) == ([1, 0], {"cases read": 3, "blank target": 1})
+    assert (sample.targets.y.tolist(), sample.waterfall) == ([1, 0], {"cases read": 3, "blank target": 1})
 
 
 def test_an_interval_resamples_the_coarser_key_of_a_pair():
-    from obligor.cases.entities import sampling_units
+    from obligor.cases.entities import targets_of
     from obligor.cases.sample import load_cases
     from obligor.spec import load_spec
 
     pairs = pl.DataFrame({"customer": np.arange(4000) % 40, "product": np.arange(4000) // 40})
     engine, _ = load_cases(load_spec({"cases": {"source": pairs, "id": ["product", "customer"]}}))
-    assert sampling_units(engine.database).tolist() == pairs["customer"].to_list()
+    assert (
+        targets_of(engine.database, np.zeros(len(pairs)), np.ones(len(pairs)), []).unit.tolist()
+        == pairs["customer"].to_list()
+    )
 
 
 def test_a_target_can_be_derived_and_exclusions_can_read_dates():
@@ -45,7 +48,10 @@ def test_a_target_can_be_derived_and_exclusions_can_read_dates():
     )
     rules = {"time": "at", "derive": {"bad": "dpd >= 90"}, "exclude": {"pilot": "at < '2020-01-03'"}}
     sample = sample_of(flat_spec(frame, rules))
-    assert (sample.y.tolist(), sample.waterfall) == ([0, 1], {"cases read": 4, "excluded: pilot": 1, "blank target": 1})
+    assert (sample.targets.y.tolist(), sample.waterfall) == (
+        [0, 1],
+        {"cases read": 4, "excluded: pilot": 1, "blank target": 1},
+    )
 
 
 def test_an_unclear_target_is_refused():
@@ -76,7 +82,7 @@ def test_labels_from_a_performance_table():
             tables=tables,
         )
     )
-    assert dict(zip(sample.database.ids["id"], sample.y.tolist(), strict=True)) == {0: 1, 1: 0, 3: 0}
+    assert dict(zip(sample.database.ids["id"], sample.targets.y.tolist(), strict=True)) == {0: 1, 1: 0, 3: 0}
     assert sample.waterfall == {"cases read": 7, "excluded: staff": 1, "immature": 2, "indeterminate": 1}
 
 
@@ -114,7 +120,7 @@ def test_snapshots_equal_a_plain_loop():
         for c, b, _, day, _ in log.rows():
             for side in ("Buy", "Sell") if 0 < (week - day).days <= 28 and c < 50 else ():
                 wanted[c, b, side, datetime(week.year, week.month, week.day)] = int((c, b, side) in traded)
-    assert dict(zip(sample.database.ids.rows(), sample.y.tolist(), strict=True)) == wanted
+    assert dict(zip(sample.database.ids.rows(), sample.targets.y.tolist(), strict=True)) == wanted
 
 
 def test_sampled_negatives_leave_probabilities_right_and_the_coming_period_is_scored():

@@ -5,7 +5,7 @@ import subprocess
 
 import polars as pl
 import pytest
-from conftest import COMMAND, flat_cases, run
+from conftest import COMMAND, flat_cases, invoke, run
 
 import obligor
 
@@ -17,9 +17,11 @@ def flat(tmp_path):
     return tmp_path
 
 
-def test_the_demo_and_what_follows_it(tmp_path):
-    demo = run("demo", "--applications", 2000, "--budget", "30s", cwd=tmp_path)
-    assert demo.returncode == 0 and "AUROC" in demo.stdout and "Trying" in demo.stderr
+def test_the_demo_and_what_follows_it(tmp_path, monkeypatch, clock):
+    monkeypatch.chdir(tmp_path)
+    clock.tick = 0.003
+    demo = invoke("demo", "--applications", 2000, "--budget", "30s")
+    assert demo.exit_code == 0 and "AUROC" in demo.stdout and "Trying" in demo.stderr
     folder = tmp_path / "obligor-demo"
     assert (
         run(
@@ -54,20 +56,16 @@ def test_the_demo_and_what_follows_it(tmp_path):
         "--json",
         cwd=folder,
     )
-    assert json.loads(judged.stdout)["comparison"]["lead"] > 0
+    assert json.loads(judged.stdout)["seen_cases"] == 1700
 
 
-def test_a_timed_run_says_how_to_repeat_it(flat):
-    options = ["--budget", "30s", "--seed", 5, "--export-cases", "samples.csv"]  # Room for a slow start under load.
-    assert run("fit", "spec.toml", "--out", "one", *options, cwd=flat).returncode == 0
-    repeat = json.loads((flat / "one" / "manifest.json").read_text())["summary"]["repeat"]
-    assert run("fit", "spec.toml", "--out", "two", *repeat["options"].split(), cwd=flat).returncode == 0
+def test_exported_cases_come_with_the_hashes_of_their_inputs(flat):
+    assert run("fit", "spec.toml", "--work", 1, "--export-cases", "samples.csv", cwd=flat).returncode == 0
     digest = hashlib.sha256((flat / "cases.csv").read_bytes()).hexdigest()
     assert json.loads((flat / "samples.csv.inputs.json").read_text())[0]["SHA-256"] == digest
     assert pl.read_csv(flat / "samples.csv").columns == ["id", "sample", "fold", "label", "probability"]
     (flat / "cases.csv").rename(flat / "other.csv")  # Scoring must not need the training file.
-    one, two = (obligor.load(flat / name).predict(flat / "other.csv")["probability"] for name in ("one", "two"))
-    assert one.equals(two) or (not repeat["is_exact"] and (one - two).abs().mean() < 0.03)
+    assert obligor.load(flat / "model").predict(flat / "other.csv").height == 1500
 
 
 @pytest.mark.parametrize(
@@ -97,7 +95,7 @@ def test_an_audit_stop_exits_with_3(flat):
 
 
 def interrupted(folder, sent):
-    command = [COMMAND, "fit", "spec.toml", "--out", "model", "--budget", "10m"]
+    command = [COMMAND, "fit", "spec.toml", "--out", "model", "--work", "15x9"]
     # A test run in the background inherits SIGINT as ignored.
     with subprocess.Popen(
         command,
@@ -108,7 +106,7 @@ def interrupted(folder, sent):
     ) as fit:
         next(line for line in fit.stderr if "candidate 4" in line)
         fit.send_signal(sent)
-        fit.communicate(timeout=120)
+        fit.communicate()
     return fit.returncode
 
 

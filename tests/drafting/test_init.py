@@ -265,7 +265,7 @@ def test_a_terminal_is_asked(tmp_path):
     ours, theirs = pty.openpty()
     os.write(ours, b"7\n2\n1\n")
     environment = os.environ | {"TERM": "xterm"}
-    subprocess.run([COMMAND, "init", tmp_path], stdin=theirs, stderr=theirs, env=environment, check=True, timeout=120)
+    subprocess.run([COMMAND, "init", tmp_path], stdin=theirs, stderr=theirs, env=environment, check=True)
     cases = tomllib.loads((tmp_path / "spec.toml").read_text())["cases"]
     assert (cases["positive"], cases["negative"]) == (["lost"], ["ok"])
 

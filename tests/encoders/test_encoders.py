@@ -13,6 +13,7 @@ from obligor.encoders.groups import Frequency, Rank, ZScore
 from obligor.encoders.models import Imputed, Neighbours, RowModel
 from obligor.engine.core import Matrix
 from obligor.features.plan import Field
+from obligor.validation.targets import Targets
 
 RNG = np.random.default_rng(0)
 COUNT = 600
@@ -30,7 +31,7 @@ def matrix_of(levels=None, **columns):
 
 
 MATRIX = matrix_of({"t.g": list("abcdef"), "t.h": list("xyz"), "t.text": TEXTS}, **FRAME)
-LESSON = EncoderData(MATRIX, Y, np.arange(COUNT) % 5)
+TRAIN = EncoderData(MATRIX, Targets.of(Y), np.arange(COUNT) % 5)
 ENCODERS = [
     OneHot(inputs=["t.g"]),
     TargetEncoder(inputs=["t.g"], prior_cases=10),
@@ -46,18 +47,18 @@ each_encoder = pytest.mark.parametrize("encoder", ENCODERS, ids=lambda encoder: 
 
 
 def encoded(kind):
-    return next(e for e in ENCODERS if e.type == kind).fit(LESSON).transform(MATRIX)[0]
+    return next(e for e in ENCODERS if e.type == kind).fit(TRAIN).transform(MATRIX)[0]
 
 
 @each_encoder
 def test_no_case_sees_a_label_of_its_own_inner_fold(encoder):
-    flipped = EncoderData(MATRIX, np.where(LESSON.part == 0, 1 - Y, Y), LESSON.part)
-    np.testing.assert_array_equal(encoder.fit_transform(flipped)[1][:, ::5], encoder.fit_transform(LESSON)[1][:, ::5])
+    flipped = EncoderData(MATRIX, Targets.of(np.where(TRAIN.part == 0, 1 - Y, Y)), TRAIN.part)
+    np.testing.assert_array_equal(encoder.fit_transform(flipped)[1][:, ::5], encoder.fit_transform(TRAIN)[1][:, ::5])
 
 
 @each_encoder
 def test_is_frozen_and_independent_of_the_batch(encoder, tmp_path):
-    fitted, context = encoder.fit(LESSON), {"folder": tmp_path}
+    fitted, context = encoder.fit(TRAIN), {"folder": tmp_path}
     reloaded = type(encoder).model_validate_json(fitted.model_dump_json(context=context), context=context)
     alone = reloaded.transform(MATRIX.select(list(MATRIX.row_of), np.array([3])))
     np.testing.assert_allclose(alone[:, 0], fitted.transform(MATRIX)[:, 3], rtol=1e-12)
@@ -88,7 +89,7 @@ def test_a_text_is_the_sum_of_its_distinct_words_shrunk_bad_rates():
     np.testing.assert_allclose(encoded("words"), lifts @ has, atol=1e-12)
     new = matrix_of({"t.text": ["unheard of", "was new"]}, text=[1, 0, np.nan])
     np.testing.assert_allclose(
-        TextTargetEncoder(inputs=["t.text"]).fit(LESSON).transform(new), [[lifts[4] + lifts[2], 0, 0]]
+        TextTargetEncoder(inputs=["t.text"]).fit(TRAIN).transform(new), [[lifts[4] + lifts[2], 0, 0]]
     )
 
 
@@ -97,8 +98,8 @@ def test_an_applicant_sees_only_its_own_earlier_outcomes_that_had_closed(horizon
     rng = np.random.default_rng(0)
     details, cutoff = rng.choice([1, 2, 3, 4, np.nan], (2, COUNT)), rng.integers(20, size=COUNT)
     matrix = matrix_of(born=details[0], income=details[1])
-    lesson = EncoderData(matrix, Y, LESSON.part, cutoff=cutoff, matures=cutoff + horizon)
-    fitted, taught = SameApplicant(inputs=["t.born", "t.income"], table="t").fit_transform(lesson)
+    train = EncoderData(matrix, Targets.of(Y, cutoff=cutoff, matures=cutoff + horizon), TRAIN.part)
+    fitted, taught = SameApplicant(inputs=["t.born", "t.income"], table="t").fit_transform(train)
     filled = np.nan_to_num(details)
     same = (filled[:, :, None] == filled[:, None]).all(axis=0) & filled.any(axis=0)
     closed = (cutoff + horizon <= cutoff[:, None]) & (cutoff < cutoff[:, None])
@@ -109,13 +110,13 @@ def test_an_applicant_sees_only_its_own_earlier_outcomes_that_had_closed(horizon
 
 def test_the_band_that_ends_at_zero_is_one_group_whichever_case_comes_first():
     matrix = matrix_of(x=[1, 2, 3], balance=[-4, 0, -2])
-    fitted = ZScore(inputs=["t.x", "t.balance"], band=10).fit(EncoderData(matrix, Y[:3], Y[:3]))
+    fitted = ZScore(inputs=["t.x", "t.balance"], band=10).fit(EncoderData(matrix, Targets.of(Y[:3]), Y[:3]))
     assert fitted.transform(matrix_of(x=[4, 0], balance=[0, -4])).tolist() == [[2, -2]]
 
 
 def test_a_label_spelled_like_a_gap_keeps_a_flag_of_its_own():
     matrix = matrix_of({"t.g": ["(missing)", "a"]}, g=[0, 1, np.nan] * 3)
-    fitted, flags = OneHot(inputs=["t.g"]).fit_transform(EncoderData(matrix, Y[:9], Y[:9]))
+    fitted, flags = OneHot(inputs=["t.g"]).fit_transform(EncoderData(matrix, Targets.of(Y[:9]), Y[:9]))
     assert len(fitted.outputs) == len(flags) == 3
 
 

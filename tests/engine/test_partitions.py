@@ -113,8 +113,8 @@ def test_appended_and_stacked_sources_are_split_too(tmp_path):
 
 def test_a_fit_beyond_its_memory_screens_on_a_sample_and_stays_calibrated(monkeypatch):
     monkeypatch.setattr("obligor.api.fit.spare_memory", lambda *_: 30_000_000)
-    monkeypatch.setattr("obligor.training.sizing.Sizing.screened", lambda *_: 3000)
-    monkeypatch.setattr("obligor.training.sizing.Sizing.held", lambda *_: 2500)
+    monkeypatch.setattr("obligor.search.planner.BudgetPlanner.screened", lambda *_: 3000)
+    monkeypatch.setattr("obligor.search.planner.BudgetPlanner.held", lambda *_: 2500)
     frame, truth = flat_cases(12_000)
     model = obligor.fit(flat_spec(frame), work=2)
     assert sum("To stay within" in note for note in model.summary["notes"]) == 2

@@ -12,10 +12,9 @@ import obligor
 from obligor.cases.sample import load_cases, load_sample
 from obligor.encoders.groups import ZScore
 from obligor.features.proposal import propose
+from obligor.search.setup import make_split
 from obligor.spec import load_spec
 from obligor.spec.settings import Validation
-from obligor.training.setup import make_split, population
-from obligor.training.sizing import Sizing
 from obligor.validation.folds import periods
 
 ONE_CASE = pl.DataFrame({"id": [1], "bad": [0]})
@@ -157,14 +156,14 @@ def test_a_zscore_within_bands():
 def test_cases_that_are_neither_positive_nor_negative_are_left_out():
     frame = pl.DataFrame({"id": range(5), "bad": ["Charged Off", "Current", "fully paid", None, "Late"]})
     sample = load_sample(load_spec(flat_spec(frame, {"positive": "Charged Off", "negative": "Fully Paid"})))
-    assert dict(zip(sample.database.ids["id"], sample.y.tolist(), strict=True)) == {0: 1, 2: 0}
+    assert dict(zip(sample.database.ids["id"], sample.targets.y.tolist(), strict=True)) == {0: 1, 2: 0}
     assert sample.waterfall == {"cases read": 5, "blank target": 1, "neither positive nor negative": 2}
 
 
 @pytest.mark.parametrize("target", [[1, 0, 2], ["true", "false", "unsure"]])
 def test_negative_alone_settles_a_third_value(target):
     sample = load_sample(load_spec(flat_spec(pl.DataFrame({"id": range(3), "bad": target}), {"negative": 0})))
-    assert (sample.y.tolist(), sample.waterfall["neither positive nor negative"]) == ([1, 0], 1)
+    assert (sample.targets.y.tolist(), sample.waterfall["neither positive nor negative"]) == ([1, 0], 1)
 
 
 def test_a_negative_value_must_exist_and_differ_from_the_positive():
@@ -179,7 +178,7 @@ def test_a_negative_value_must_exist_and_differ_from_the_positive():
 def test_stratified_folds_share_a_feature_evenly(by):
     frame = flat_cases(600)[0]
     sample = load_sample(load_spec(flat_spec(frame, validation={"stratify": by, "folds": 5, "holdout": 0})))
-    parts = make_split(sample, population(sample), Sizing(10, 600, 100), seed=0)
+    parts = make_split(sample, 4, seed=0)
     kinds = frame.select("bad", kind=pl.col("colour") if by == "colour" else pl.col("a").rank() // 100)
     counts = pd.concat([kinds[fold.valid].to_pandas().value_counts() for fold in parts.folds], axis=1).fillna(0)
     assert counts.shape[1] == 5 and (counts.max(axis=1) - counts.min(axis=1)).max() <= 2
@@ -221,7 +220,9 @@ def test_cutoffs_come_every_step_and_end_where_the_horizon_does(horizon, every, 
         for who, day in log.rows()
         if day < at
     }
-    assert {(who, at.date()): y for (who, at), y in zip(sample.database.ids.rows(), sample.y, strict=True)} == wanted
+    assert {
+        (who, at.date()): y for (who, at), y in zip(sample.database.ids.rows(), sample.targets.y, strict=True)
+    } == wanted
 
 
 @pytest.fixture(scope="module")

@@ -78,6 +78,29 @@ def test_keeps_a_constraint_against_the_data(name):
     assert (model.predict(raised) >= model.predict(TEST.x) - 1e-9).all()
 
 
+def rare(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3000, 10)).astype(np.float32)
+    return Data(x, (rng.random(3000) < 1 / (1 + np.exp(4 - 0.7 * x[:, 0]))).astype(np.int8), np.ones(3000))
+
+
+SPARSE_SPLITS = {"min_data_in_leaf": 200, "lambda_l2": 20, "bagging_fraction": 0.7, "feature_fraction": 0.3}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_dart_keeps_its_level_through_a_round_with_no_split(seed):
+    train, settings = rare(seed), SPARSE_SPLITS | {"learning_rate": 0.15, "drop_rate": 0.05, "num_leaves": 4}
+    score = LEARNERS["dart"].fit(Task(train, settings=settings, seed=seed)).predict(train.x)
+    assert np.mean(1 / (1 + np.exp(-score))) == pytest.approx(train.y.mean(), rel=0.25)
+
+
+def test_boosting_goes_on_after_a_round_with_no_split():
+    train = rare(0)
+    train.x[:, 1:] = -train.x[:, :1]  # Constrained to rise, these can never split, and most rounds draw only them.
+    task = Task(train, size=200, settings=SPARSE_SPLITS | {"feature_fraction": 0.1}, monotone=np.ones(10, int))
+    assert LEARNERS["lightgbm"].fit(task).booster.num_trees() >= 10
+
+
 def test_catboost_contributions_are_those_that_the_library_approximates():
     x = np.random.default_rng(0).normal(size=(400, 6)).astype(np.float32)
     y = (x[:, 0] * x[:, 1] + x[:, 4] > 0).astype(np.int8)

@@ -28,10 +28,11 @@ from obligor.learners.neural.node import NodeBody, Trees
 from obligor.learners.neural.tabnet import Rebuilder, TabNetBody
 from obligor.learners.protocol import Data, Task
 from obligor.learners.shap import ShapView, fit_on_shap
+from obligor.search import planner
 from obligor.search.portfolio import Shape, portfolio
 from obligor.service.app import create_app
 from obligor.service.settings import Settings
-from obligor.training import sizing
+from obligor.spec.modelling import Modelling
 
 QUICK = {"validation": {"folds": 2}, "features": {"families": ["columns", "aggregates"]}}
 CUTOFF = date(2021, 3, 1)
@@ -227,7 +228,7 @@ def test_node_keeps_within_its_memory_and_learns_the_same():
 @pytest.mark.parametrize("name", ["tabm", "tabnet", "transformer", "gru"])
 def test_fits_side_by_side_repeat_and_leave_the_global_state_alone(name):
     task = Task(data(0, columns=8), size=2, settings={"pretrain": True, "device": "cpu"})
-    task.sequences = ((2, 2),) * LEARNERS[name].reads_sequences
+    task.sequences = ((2, 2),) * (LEARNERS[name].view == "sequences")
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     with ThreadPoolExecutor(2) as pool:
         one, other = pool.map(LEARNERS[name].fit, [task, task])
@@ -244,7 +245,7 @@ def test_every_tensor_follows_a_network_to_another_device(name):
     kind = LEARNERS[name].kind
     with seeded(0):
         body = kind.body_type(
-            Layout(8, []) if not LEARNERS[name].reads_sequences else Layout(4, [(2, 2)]), **kind.shape
+            Layout(8, []) if LEARNERS[name].view != "sequences" else Layout(4, [(2, 2)]), **kind.shape
         )
         bodies = [body, Rebuilder(body.encoder)] if name == "tabnet" else [body]
     for each in bodies:
@@ -256,8 +257,8 @@ def test_every_tensor_follows_a_network_to_another_device(name):
 def test_a_network_takes_five_bads_a_blank_column_and_a_history_with_no_rows(name):
     learner, train, new = LEARNERS[name], data(0, 140, 8), data(1, 9, 8).x
     train.x[:, 3:], train.y[:] = np.nan, np.arange(140) < 5
-    task = Task(train, size=1, sequences=((2, 2),) * learner.reads_sequences)
-    view, fitted = fit_on_shap(learner, task) if learner.on_shap else (np.asarray, learner.fit(task))
+    task = Task(train, size=1, sequences=((2, 2),) * (learner.view == "sequences"))
+    view, fitted = fit_on_shap(learner, task) if learner.view == "shap" else (np.asarray, learner.fit(task))
     scores = fitted.predict(view(new))
     assert np.abs(scores - logit(5 / 140)).max() < 2
     assert fitted.predict(view(new[:1])) == pytest.approx(scores[:1], abs=1e-12)
@@ -324,8 +325,8 @@ def test_the_service_the_batch_and_the_reasons_agree(learner, lender_folder, tmp
     spec = tomllib.loads((lender_folder / "spec.toml").read_text()) | QUICK | {"model": {"epochs": 2}}
     fitted = obligor.fit(spec, tmp_path / "model", work="1x2", learners=[learner])
     model, cases = obligor.load(tmp_path / "model"), pl.read_parquet("new_applications.parquet")[:60]
-    assert [member.learner for member in members(model)] == [learner] * 2
-    assert len({member.saved for member in members(model)}) == 2
+    assert [member.learner for member in members(model)] == [learner] * 2 * len(model.blend.bags)
+    assert len({member.saved for member in members(model)}) == 2 * len(model.blend.bags)
     endings = {path.suffix for path in (tmp_path / "model").iterdir()}
     assert ".safetensors" in endings <= {".safetensors", ".txt", ".json", ".toml", ".html", ".xlsx"}
     batch = model.predict(cases, reasons=True)
@@ -383,7 +384,7 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     for attempt in (lambda: obligor.fit(spec), lambda: obligor.load(tmp_path).predict(frame)):
         with pytest.raises(obligor.ObligorError, match=r'pip install "\.\[neural\]"'):
             attempt()
-    assert portfolio(Shape(10**5, 10**4, 100, False, 0.05, True), None, monotone=False)[-1].learner == "dart"
+    assert portfolio(Shape(10**5, 10**4, 100, False, 0.05, True), Modelling())[-1].learner == "dart"
 
 
 @pytest.mark.parametrize(
@@ -404,10 +405,8 @@ def test_a_wrong_choice_is_named(rules, said, monkeypatch):
         obligor.fit(events_spec(*events(200, 0), model=rules), work=1)
 
 
-@pytest.mark.parametrize(
-    ("seconds", "bads", "wanted"), [(30, 5000, []), (120, 5000, []), (300, 5000, ["tabm"]), (300, 100, [])]
-)
+@pytest.mark.parametrize(("seconds", "bads", "wanted"), [(30, 5000, []), (120, 5000, ["tabm"]), (300, 100, [])])
 def test_the_default_portfolio_takes_a_network_only_with_time_and_bads_to_spare(seconds, bads, wanted, monkeypatch):
-    monkeypatch.setattr(sizing, "CORES", 2)
-    shape = Shape(24_000, bads, 200, False, 0.05, sizing.Sizing(seconds, 24_000, bads).affords_network)
-    assert [c.learner for c in portfolio(shape, None, monotone=False) if LEARNERS[c.learner].is_neural] == wanted
+    monkeypatch.setattr(planner, "CORES", 2)
+    shape = Shape(24_000, bads, 200, False, 0.05, planner.BudgetPlanner(None, seconds, 24_000, bads).affords_network)
+    assert [c.learner for c in portfolio(shape, Modelling()) if LEARNERS[c.learner].is_neural] == wanted

@@ -71,12 +71,25 @@ def test_the_printed_figures_follow_from_the_case_table(lender_model):
     assert f"KS {stats.ks_2samp(risk[y == 1], risk[y == 0]).statistic:.3f} Log loss {log_loss(y, risk):.3f}" in text
     assert f"a bad rate of {risk.mean():.1%}, and {y.mean():.1%} turned out bad" in text
     assert f"The other {cases.filter(sample='gap').height:,} usable cases" in text
-    # The folds' best cut-off by Youden's J, which a corrected calibration moves in the saved model.
-    seen, score = cases.drop_nulls("fold").select("label", "probability").to_numpy().T
-    declined = score >= score[:, None]
-    best = score[np.argmax(declined[:, seen == 1].mean(axis=1) - declined[:, seen == 0].mean(axis=1))]
-    assert f"declines from a probability of {best:.1%}," in text
-    assert f"own scale that is {lender_model.manifest.threshold:.1%}," in text
+    assert f"declines from a probability of {lender_model.manifest.threshold:.1%}," in text
+
+
+def test_the_reports_grades_and_cut_offs_are_those_that_the_saved_model_gives_its_cases(lender_model, lender_folder):
+    again = obligor.evaluate(lender_folder / "model", lender_folder / "applications.parquet")
+    assert lender_model.summary["scale_sample"].startswith(f"the {again.summary['headline']['cases']:,} cases")
+    printed = pl.read_excel(lender_folder / "model" / "report.xlsx", sheet_name=["Grades", "Cut-offs"])
+    assert printed["Grades"]["cases"].to_list() == again.tables["Grades"]["cases"].to_list()
+    for column in ("decline from", "approval rate", "bad rate of approved"):
+        np.testing.assert_allclose(printed["Cut-offs"][column], again.tables["Cut-offs"][column], atol=1e-3)
+
+
+def test_the_report_claims_a_gap_only_where_there_is_a_horizon():
+    cases = flat_cases(3000)[0].with_columns(at=np.datetime64("2018-01-01") + np.arange(3000) // 2)
+    for horizon in ({}, {"horizon": "1mo"}):
+        text = text_of(
+            obligor.fit(flat_spec(cases, {"time": "at"} | horizon), work=1).documents["report.html"].decode()
+        )
+        assert ("whose outcome was known" in text) == bool(horizon) != ("there is no gap" in text)
 
 
 def test_small_values_do_not_read_as_zero():

@@ -13,7 +13,8 @@ from obligor.demo.lender import SPEC, simulate
 from obligor.learners import LEARNERS
 from obligor.search.blending import blend
 from obligor.search.selection import STEPS, Screen
-from obligor.validation.metrics import METRICS, Outcomes
+from obligor.validation.metrics import METRICS
+from obligor.validation.targets import Targets
 
 COUNT = 3000
 FRAME, _ = flat_cases(4000)
@@ -31,9 +32,8 @@ def screen():
     return Screen(
         list(columns),
         np.array(list(columns.values()), np.float32),
-        Outcomes(y, np.ones(COUNT), day * 0),
+        Targets.of(y, cutoff=day),
         day % 5,
-        day,
         most=3,
     )
 
@@ -58,14 +58,21 @@ def test_a_blend_takes_what_helps_and_nothing_twice(method):
     one, other, noise = rng.normal(size=(3, 20_000))
     y = (rng.random(20_000) < 1 / (1 + np.exp(2 - one - 0.8 * other))).astype(np.int8)
     scores = np.stack([3 * one, other, noise, 3 * one])
-    weights = blend(scores, Outcomes(y, np.ones(len(y)), y * 0), y * 0, METRICS["auroc"], method, 0)
-    assert weights.share[2] == 0
+    shares, scales = blend(scores, Targets.of(y), y * 0, METRICS["auroc"], method, 0)
+    assert shares[2] == 0
     if method == "best":
-        assert weights.share.tolist() == [1, 0, 0, 0]
+        assert shares.tolist() == [1, 0, 0, 0]
     else:
-        blended = weights.scale @ scores + weights.intercept
-        assert roc_auc_score(y, blended) > roc_auc_score(y, one + 0.8 * other) - 0.01
-        assert np.mean(1 / (1 + np.exp(-blended))) == pytest.approx(y.mean(), abs=1e-6)
+        assert roc_auc_score(y, scales @ scores) > roc_auc_score(y, one + 0.8 * other) - 0.01
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_clearly_best_member_leads_the_blend(seed):
+    rng = np.random.default_rng(seed)
+    truth, *noise = rng.normal(size=(3, 30_000))
+    y = (rng.random(30_000) < 1 / (1 + np.exp(1.5 - 1.5 * truth))).astype(np.int8)
+    scores = np.stack([truth + 0.4 * noise[0], truth + 0.4 * noise[1], truth])
+    assert blend(scores, Targets.of(y), y * 0, METRICS["auroc"], "forward", seed)[0][2] > 0.7
 
 
 def test_a_shuffled_target_scores_as_chance_with_every_fitted_feature_on():
@@ -127,9 +134,10 @@ def test_every_learner_can_be_asked_for_and_baselines_are_listed():
     assert [row["model"] for row in board[-2:]] == ["baseline: base rate", "baseline: random"]
 
 
-def test_tuning_follows_the_portfolio_and_repeats_with_the_seed():
-    one, other = (obligor.fit(flat_spec(FRAME[:800]), work="9x2", learners=["lightgbm"], seed=3) for _ in range(2))
-    assert any(row["model"].startswith("tuned") for row in one.summary["leaderboard"])
+def test_seeds_average_inside_one_member_and_repeat():
+    one, other = (obligor.fit(flat_spec(FRAME[:800]), work="1x2", learners=["lightgbm"], seed=3) for _ in range(2))
+    assert [row["model"] for row in one.summary["leaderboard"] if row["learner"]] == ["lightgbm"]
+    assert all(len({member.saved for member in bag.members}) == 2 for bag in one.blend.bags)
     assert one.predict(NEW).equals(other.predict(NEW))
 
 
@@ -226,7 +234,7 @@ def test_a_derived_column_cannot_undo_a_monotone_constraint():
     assert (high <= low).all()
 
 
-def test_retraining_obeys_a_ban_and_warns_unless_the_holdout_is_new():
+def test_retraining_obeys_a_ban_and_counts_the_cases_that_the_earlier_model_saw():
     def spec(year, **blocks):
         dated = FRAME.with_columns(at=np.datetime64(f"{year}-01-01") + np.arange(len(FRAME)) % 300)
         return flat_spec(dated, {"time": "at"}, **blocks)
@@ -234,7 +242,7 @@ def test_retraining_obeys_a_ban_and_warns_unless_the_holdout_is_new():
     earlier = obligor.fit(spec(2020), **QUICK)
     same = obligor.fit(spec(2020), start_from=earlier, **QUICK)
     later = obligor.fit(spec(2021, features={"ban": "a"}), start_from=earlier, **QUICK)
-    assert ["too hopeful" in " ".join(model.summary["notes"]) for model in (same, later)] == [True, False]
+    assert [model.summary["seen_cases"] for model in (same, later)] == [len(FRAME), 0]
     assert not any("cases.a" in name for name in later.features)
 
 

@@ -7,9 +7,8 @@ from conftest import flat_spec
 
 import obligor
 from obligor.cases.sample import load_sample
+from obligor.search.setup import make_split
 from obligor.spec import load_spec
-from obligor.training.setup import make_split, population
-from obligor.training.sizing import Sizing
 
 COUNT = 4000
 RNG = np.random.default_rng(0)
@@ -18,7 +17,7 @@ BASE = pl.DataFrame({"id": range(COUNT), "x": RNG.normal(size=COUNT), "bad": RNG
 
 def split_of(frame, cases=None, **validation):
     sample = load_sample(load_spec(flat_spec(frame, cases, validation=validation)))
-    parts = make_split(sample, population(sample), Sizing(30, COUNT, 400), 0)
+    parts = make_split(sample, 4, 0)
     for fold in parts.folds:
         assert not set(fold.train) & set(fold.valid)
         assert {*fold.train, *fold.valid} <= set(parts.development) - set(parts.holdout)
@@ -121,3 +120,13 @@ def test_stratify_gives_every_fold_its_share_of_a_rare_value():
     rare = np.arange(COUNT) % 50 == 0
     parts = split_of(BASE.with_columns(rare=rare), stratify="rare")
     assert np.ptp([rare[fold.valid].sum() for fold in parts.folds]) <= 2
+
+
+@pytest.mark.parametrize("returning", [0.1, 1.0])
+def test_without_a_horizon_no_customer_is_on_both_sides(returning):
+    rng = np.random.default_rng(2)
+    customer = np.where(rng.random(COUNT) < returning, rng.integers(150, size=COUNT), 1000 + np.arange(COUNT))
+    parts = split_of(dated(rng.integers(1500, size=COUNT)).with_columns(who=customer), {"time": "at", "entity": "who"})
+    assert parts.is_out_of_time and len(parts.holdout) > 200
+    for one, other in sides(parts):
+        assert not set(customer[one]) & set(customer[other])

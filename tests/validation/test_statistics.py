@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 
+from obligor.model.policy import choose_threshold, youden
 from obligor.spec.settings import Decision
 from obligor.validation import assessment, metrics, uncertainty
-from obligor.validation.calibration import choose_threshold, logistic_line, youden
+from obligor.validation.regression import logistic_line
+from obligor.validation.targets import Targets
 
 I = np.arange(600)  # noqa: E741
 Y, WEEK, U = (7 * I % 11 < 3).astype(int), I // 100, 389 * I % 1009
@@ -31,7 +33,7 @@ def exactly(value):
 )
 def test_gini_stability(lift, with_slope, without):
     for week in (WEEK, WEEK + 7 * (WEEK > 2)):
-        outcomes, score = metrics.Outcomes(Y, ONES, week), (U + Y * lift) / 1500
+        outcomes, score = Targets.of(Y, period=week), (U + Y * lift) / 1500
         assert metrics.METRICS["stability"](outcomes, score) == exactly(with_slope)
         assert metrics.METRICS["stability_no_slope"](outcomes, score) == exactly(without)
 
@@ -90,9 +92,9 @@ def test_calibration_equals_an_unpenalised_logistic_regression():
 
 
 def test_thresholds_by_approval_rate_and_by_cost():
-    assert (choose_threshold(Decision(approval_rate=0.7), Y, SCORE, ONES)[0] > SCORE).mean() == exactly(0.7)
+    assert (choose_threshold(Decision(approval_rate=0.7), Targets.of(Y), SCORE)[0] > SCORE).mean() == exactly(0.7)
     cheapest = min(SCORE, key=lambda level: 4 * Y[level > SCORE].sum() - (1 - Y)[level > SCORE].sum())
-    assert choose_threshold(Decision(loss_per_bad=4), Y, SCORE, ONES)[0] == cheapest
+    assert choose_threshold(Decision(loss_per_bad=4), Targets.of(Y), SCORE)[0] == cheapest
 
 
 PROBABILITY = SCORE * 0.6 + 0.001

@@ -14,14 +14,31 @@ from obligor.spec import CASES, SpecLike, load_spec
 from obligor.tables.loading import read_tables
 
 
-def audit_spec(spec: SpecLike, cases: Any = None, **context: Unpack[ExecutionOptions]) -> Audit:
-    """Look for leaks in a spec's data.
+def audit_spec(spec: SpecLike, cases: Any = None, **options: Unpack[ExecutionOptions]) -> Audit:
+    """Look for leaks in a spec's data, as every fit does first.
 
-    `cases` is a file or frame of cases to score, to compare with the training cases.
+    Parameters
+    ----------
+    spec
+        A TOML file, a dictionary or a `Spec`.
+    cases
+        A file or a frame of cases to be scored, to compare with the training cases.
+    **options
+        `memory`, `scratch` and `spark`, as for `fit`.
+
+    Returns
+    -------
+    Audit
+        Its `findings`, of which `stops` would end a fit.
+
+    Examples
+    --------
+    >>> len(obligor.audit_spec("spec.toml", "new_applications.csv").stops)
+    0
     """
     step("Reading the tables")
-    with ExecutionContext(**context) as place:
-        sample, scoring = load_sample(load_spec(spec), 0, place), None
+    with ExecutionContext(**options) as context:
+        sample, scoring = load_sample(load_spec(spec), 0, context), None
         if cases is not None:
             database = sample.database
             present = set(map(fold, columns_of(database.spec.cases.at(cases))))

@@ -42,7 +42,19 @@ def _with_cases(spec: SpecLike | None, cases: pl.DataFrame, y: np.ndarray | None
 
 
 class FeatureTransformer(TransformerMixin, BaseEstimator):
-    """Proposes features at `fit`, without the target, and computes them at `transform`. Categories become codes."""
+    """Proposes features at `fit`, without the target, and computes them at `transform`. Categories become codes.
+
+    Parameters
+    ----------
+    spec
+        It supplies the other tables, and `X` replaces its cases. Without one, `X` is the only table.
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> obligor.FeatureTransformer("spec.toml").fit_transform(pl.read_csv("applications.csv")[:500]).shape[0]
+    500
+    """
 
     def __init__(self, spec: SpecLike | None = None) -> None:
         self.spec = spec
@@ -68,7 +80,23 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):
 
 
 class RiskClassifier(ClassifierMixin, BaseEstimator):
-    """`obligor.fit` as a binary classifier. The fitted model is `model_`; the second of `classes_` counts as bad."""
+    """`obligor.fit` as a binary classifier. The fitted model is `model_`; the second of `classes_` counts as bad.
+
+    Parameters
+    ----------
+    spec
+        It supplies the other tables, and `X` and `y` replace its cases. Without one, `X` is the only table.
+    budget, work, seed
+        As for `fit`.
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> cases = pl.read_csv("applications.csv")
+    >>> X, y = cases.select("amount", "bureau_score"), cases["defaulted"]
+    >>> obligor.RiskClassifier(work=1).fit(X, y).predict_proba(X[:3]).shape
+    (3, 2)
+    """
 
     def __init__(
         self, spec: SpecLike | None = None, *, budget: str | float | None = None, work: int | None = None, seed: int = 0

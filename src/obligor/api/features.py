@@ -24,14 +24,31 @@ _MATRIX_COPIES = 4  # While it becomes a frame and is written, with room for the
 
 
 def build_features(
-    spec: SpecLike | Any, cases: Any = None, tables: Any = None, **context: Unpack[ExecutionOptions]
+    spec: SpecLike | Any, cases: Any = None, tables: Any = None, **options: Unpack[ExecutionOptions]
 ) -> pl.DataFrame:
-    """The id columns, then one column for each proposed feature. The target is never read.
+    """Compute the features that a spec proposes, or those that a model reads. The target is never read.
 
-    Given a model (or its folder) and `cases` in place of a spec, exactly that model's inputs for those cases.
+    Parameters
+    ----------
+    spec
+        A TOML file, a dictionary or a `Spec`; or a model, or its folder.
+    cases, tables
+        With a model: the cases, and sources by table name, as for `Model.predict`.
+    **options
+        `memory`, `scratch` and `spark`, as for `fit`.
+
+    Returns
+    -------
+    polars.DataFrame
+        The id columns, then one column for each feature.
+
+    Examples
+    --------
+    >>> "transactions.amount.sum.all" in obligor.build_features("spec.toml").columns
+    True
     """
-    with ExecutionContext(**context) as place:
-        engine, nodes = planned(spec_or_model(spec), cases, tables, place)
+    with ExecutionContext(**options) as context:
+        engine, nodes = planned(spec_or_model(spec), cases, tables, context)
         return engine.database.ids.hstack(engine.compute(nodes).to_frame().get_columns())
 
 

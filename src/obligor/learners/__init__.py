@@ -46,6 +46,8 @@ class Learner:
     can_be_monotone: bool = False
     is_random: bool = True
     """Whether another seed gives another model."""
+    is_boosted: bool = False
+    """Whether its size is a number of rounds, each scaled by a learning rate."""
     is_neural: bool = False
     """Whether it needs PyTorch. Such a learner could use any amount of time, and is of use wherever it stops."""
     can_pretrain: bool = False
@@ -79,15 +81,16 @@ class Learner:
         return self.kind.fit(replace(task, settings=self.settings | task.settings))
 
 
-_booster = partial(Learner, can_be_monotone=True)
+_trees = partial(Learner, can_be_monotone=True)
+_booster = partial(_trees, is_boosted=True)
 _network = partial(Learner, configure=_network_settings, is_neural=True, library="torch")
 
 LEARNERS = {
     "lightgbm": _booster("light:LightBooster"),
     "lightgbm_extra": _booster("light:LightBooster", {"extra_trees": True}),
-    "dart": _booster("light:LightBooster", {"boosting": "dart"}),
-    "random_forest": _booster("light:LightForest"),
-    "extra_trees": _booster("light:LightForest", {"extra_trees": True}),
+    "dart": _trees("light:LightBooster", {"boosting": "dart"}),
+    "random_forest": _trees("light:LightForest"),
+    "extra_trees": _trees("light:LightForest", {"extra_trees": True}),
     "catboost": _booster("cat:CatBooster", library="catboost"),
     "xgboost": _booster("xg:XGBooster", library="xgboost"),
     "logistic": Learner("linear:Logistic", is_random=False),

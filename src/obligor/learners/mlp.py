@@ -31,7 +31,7 @@ class Perceptron:
             (task.settings.get("width", 64),),
             alpha=task.settings.get("penalty", 1.0),
             learning_rate_init=task.settings.get("learning_rate", 0.003),
-            batch_size=int(np.clip(len(inputs) // 30, 2, 2048)),
+            batch_size=int(np.clip(len(inputs) // 30, min(32, len(inputs)), 2048)),
             random_state=np.random.RandomState(task.seed),
         )
         network.partial_fit(inputs[: network.batch_size], train.y[: network.batch_size], classes=[0, 1])

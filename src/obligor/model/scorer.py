@@ -33,7 +33,17 @@ from obligor.validation.metrics import grade_of
 
 
 class Model:
-    """A fitted risk model. Get one from `obligor.fit` or `obligor.load`."""
+    """A fitted risk model. Get one from `obligor.fit` or `obligor.load`.
+
+    Examples
+    --------
+    >>> model = obligor.load("model")
+    >>> model.predict("new_applications.csv").columns
+    ['application_id', 'probability']
+    >>> model.explain("new_applications.csv").columns[:3]
+    ['application_id', 'baseline', 'R01']
+    >>> model.save("copy")
+    """
 
     def __init__(self, contents: Contents) -> None:
         self.manifest, self.documents = contents.manifest, contents.documents
@@ -66,10 +76,21 @@ class Model:
         return {node.name: node.description for node in self.plan.features}
 
     def predict(self, cases: Any = None, tables: Sources | None = None, **options: Any) -> pl.DataFrame:
-        """Score cases: one row each, in their order, with the id columns and `probability`.
+        """Score cases from their raw tables.
 
-        `cases` and the values of `tables` are paths or frames; tables left out are read from where the spec had them.
-        `options` are those of `predict_batches`.
+        Parameters
+        ----------
+        cases
+            A file or a frame. A model built from an event log can make its own.
+        tables
+            Files or frames by table name. Those left out are read from where the spec had them.
+        **options
+            Those of `predict_batches`.
+
+        Returns
+        -------
+        polars.DataFrame
+            One row for each case, in their order: the id columns, then `probability`.
         """
         return pl.concat(self.predict_batches(cases, tables, **options))
 
@@ -87,7 +108,7 @@ class Model:
         allow_stale: Collection[str] = (),
         swap: Mapping[str, str] | None = None,
         columns: Sequence[str] = (),
-        **context: Unpack[ExecutionOptions],
+        **options: Unpack[ExecutionOptions],
     ) -> Iterator[pl.DataFrame]:
         """The rows of `predict`, some thousands at a time.
 
@@ -101,9 +122,9 @@ class Model:
         if top_per is not None and top is None:
             raise DataError(f"say how many scores to keep for each {top_per}, such as --top 10")
         layout, tables = OutputColumns(columns), {**swapped_sources(self.plan.spec, swap or {}), **(tables or {})}
-        with ExecutionContext(**context, keeps_work=False) as place:
-            blend = self.blend_for(peers, tables, allow_stale, place)
-            engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale, context=place)
+        with ExecutionContext(**options, keeps_work=False) as context:
+            blend = self.blend_for(peers, tables, allow_stale, context)
+            engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale, context=context)
             ids, done = engine.database.ids, 0
             step(f"Scoring {ids.height:,} cases")
             task = partial(self._portable()._scores, blend, decisions or reasons, reasons)
@@ -128,11 +149,11 @@ class Model:
         return scores.hstack(_reason_columns(self.reasons(blend, matrix))) if reasons else scores
 
     def explain(
-        self, cases: Any, tables: Sources | None = None, *, peers: Any = None, **context: Unpack[ExecutionOptions]
+        self, cases: Any, tables: Sources | None = None, *, peers: Any = None, **options: Unpack[ExecutionOptions]
     ) -> pl.DataFrame:
         """Each case's log-odds of bad, as a `baseline` plus one column for each reason code."""
-        with ExecutionContext(**context, keeps_work=False) as place:
-            blend, engine = self.blend_for(peers, tables, (), place), self.plan.open(cases, tables, context=place)
+        with ExecutionContext(**options, keeps_work=False) as context:
+            blend, engine = self.blend_for(peers, tables, (), context), self.plan.open(cases, tables, context=context)
             task = partial(self.explainer.contributions, blend)
             parts = np.concatenate(list(engine.in_batches(self.plan.program, task)), axis=1)
         columns = {reason.code: part for reason, part in zip(self.explainer.reasons, parts, strict=True)}
@@ -226,5 +247,16 @@ def _reason_columns(reasons: list[list[Reason]]) -> pl.DataFrame:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model folder. No code in it is run."""
+    """Open a model's folder, of this or any earlier release. No code in it is run.
+
+    Raises
+    ------
+    ModelError
+        If the folder is not a model, or a file in it is missing or was changed.
+
+    Examples
+    --------
+    >>> obligor.load("model").summary["sample"]
+    'the out-of-time hold-out'
+    """
     return Model(read_folder(Path(path)))

@@ -16,7 +16,6 @@ from safetensors import numpy as safetensors
 from obligor.engine.core import Matrix
 from obligor.execution.folders import Attachment
 from obligor.features.plan import Field
-from obligor.sources.frames import integers_if_exact
 from obligor.spec import CASES
 from obligor.tables.database import Database
 from obligor.tables.table import micros
@@ -117,10 +116,11 @@ def _column_words(column: pl.Series) -> np.ndarray:
     """Equal for an id that one format holds as a number and another as text."""
     if column.dtype.is_temporal():
         return micros(column)
-    if not column.dtype.is_integer():
-        text = column.cast(pl.String).fill_null("0").str.replace(r"^0+(\d+)$", "$1")
-        column = integers_if_exact(text)
-    return column.fill_null(0).to_numpy() if column.dtype.is_integer() else _text_words(column.to_list())
+    if column.dtype.is_integer():
+        return column.fill_null(0).to_numpy()
+    text = column.cast(pl.String).fill_null("0")
+    distinct = text.unique().to_list()
+    return _text_words(distinct)[text.cast(pl.Enum(distinct)).to_physical().to_numpy()]
 
 
 def _text_words(texts: Sequence[str]) -> np.ndarray:

@@ -12,7 +12,7 @@ from obligor.validation.targets import Targets, downsample
 MOST_MEMBERS = 8
 _BAGS, _STEPS = 5, 6
 _ROWS = 16_000
-_EVEN_AT_BADS = 2000  # With this many bads, the chosen weights and equal ones count the same.
+_EVEN_AT_BADS = 3000  # With this many bads, the chosen weights and equal ones count the same.
 _AUROC_NOISE = 0.3  # Over the root of the number of bads, about one standard error of an AUROC.
 _HARMLESS = 0.01  # In the same unit.
 _TIE = 2e-5
@@ -58,11 +58,12 @@ def _on_one_scale(scores: np.ndarray, targets: Targets, fold: np.ndarray) -> tup
 
 
 def _bagged_forward(scores: np.ndarray, targets: Targets, metric: Metric, seed: int) -> np.ndarray:
-    """Add members one at a time, repeats allowed; average that over random parts of the cases and the members."""
+    """Add members one at a time, repeats allowed; average that over random parts of the cases and of the rivals."""
     rng, total = np.random.default_rng(seed), np.zeros(len(scores))
-    for bag in range(_BAGS if len(scores) > 1 else 0):
+    leader = np.nan_to_num([metric(targets, member) for member in scores], nan=-np.inf).argmax()
+    for _ in range(_BAGS if len(scores) > 1 else 0):
         rows = np.flatnonzero(rng.random(scores.shape[1]) < 0.7)
-        offered = [member for member in range(len(scores)) if bag == 0 or rng.random() < 0.7] or [0]
+        offered = [member for member in range(len(scores)) if member == leader or rng.random() < 0.7]
         part, values = targets[rows], scores[:, rows]
         picks: list[int] = []
         merits, summed = [], np.zeros(len(rows))

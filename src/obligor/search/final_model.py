@@ -79,7 +79,9 @@ def final_model(problem: Problem, parts: Split, result: SearchResult) -> FinalMo
         blend, unseen = blend.rescaled(slope, intercept), slope * unseen + intercept
     elif len(own := np.intersect1d(fresh, scored)) >= _ENOUGH_HELD_OUT and targets.has_both(own, 10):
         scored = own
-    current = scored[current_cases(targets[scored], unseen[scored])]
+    # Later cases have more earlier outcomes to go by, which spreads their scores.
+    is_moving = any(encoder.is_point_in_time for bag in blend.bags for encoder in bag.encoders)
+    current = scored[current_cases(targets[scored], unseen[scored], is_moving=is_moving)]
     shift = shift_to(rules.base_rate, unseen[current], targets.weight[current]) if rules.base_rate else 0.0
     blend, unseen, card = blend.rescaled(1, shift), unseen + shift, None
     if rules.is_scorecard:

@@ -79,9 +79,13 @@ class Trial:
     def size_for(self, cases: int, folds: list[Fold]) -> float:
         """The size that these folds chose, grown for this many training cases."""
         fits = [self.fits[fold][0] for fold in folds]
-        growth = 0.0 if LEARNERS[self.candidate.learner].is_neural else 0.5  # An epoch grows by itself.
+        learner = LEARNERS[self.candidate.learner]
+        growth = 0.0 if learner.is_neural else 0.5  # An epoch grows by itself.
         sizes = np.array([fit.fitted.size * (cases / fit.cases) ** growth for fit in fits])
-        return float(np.exp(np.average(np.log(sizes), weights=[fit.cases for fit in fits])))
+        size = float(np.exp(np.average(np.log(sizes), weights=[fit.cases for fit in fits])))
+        # A shift in level stops a booster while its ranking still improves, and averaging the bags cancels the noise
+        # that a few more rounds add.
+        return max(1.2 * size, 2.5 / self.candidate.settings["learning_rate"]) if learner.is_boosted else size
 
 
 def affordable(problem: Problem, candidate: Candidate, train: np.ndarray) -> int:

@@ -33,6 +33,7 @@ from obligor.validation.metrics import auroc
 _HOPELESS = 0.25  # A candidate that loses this share of the best one's Gini in its first folds is dropped.
 _MOST_SEEDS, _MOST_FITS = 3, 32  # Each saved fit slows every request, so spare time adds seeds only to a small model.
 _CLOSING_CASES = 1500  # Checking and explaining a sample for the report costs about as much as scoring this many.
+_TREE_SECONDS = 2e-4  # To make one tree ready for explaining.
 
 
 @dataclass
@@ -131,9 +132,12 @@ class ModelSearch:
                 distilling_seconds(len(fold.train), trial.scoring, not self._members) for fold in self._prepared
             )
             return rounds / CORES
-        explained = _CLOSING_CASES * (5 if LEARNERS[trial.candidate.learner].is_neural else 2)
-        return trial.scoring * (
-            len(self.split.holdout) * len(self.design.backtest) / CORES + explained * len(self.design.shipped)
+        learner, bags = LEARNERS[trial.candidate.learner], len(self.design.shipped)
+        scored = len(self.split.holdout) * len(self.design.backtest) / CORES
+        scored += bags * _CLOSING_CASES * (5 if learner.is_neural else 2)
+        return (
+            trial.scoring * scored
+            + bags * trial.fits[self._folds[0]][0].fitted.size * _TREE_SECONDS * learner.is_boosted
         )
 
     def _validate(self, trial: Trial, seconds: float) -> bool:

@@ -127,13 +127,15 @@ class BudgetPlanner:
 
     def bags(self, has_backtest_fit: bool) -> int:
         """An even number of fits, with the backtest's if it needs one, so that no core waits."""
+        if self.bads < 150:  # Each bag then needs nearly all the cases, and costs little.
+            return 8 - has_backtest_fit
         if self._effort >= 50 and self._load < 4e4:
             return 6 - has_backtest_fit
         return 4 if not has_backtest_fit else 3 if self._load > 1.5e5 else 5
 
     def learning_rate(self, features: int) -> float:
         cells = min(self.cases, self.rows(features)) * (min(features, self.kept) + 25)
-        return float(np.clip(0.08 * np.sqrt(cells / 1.3e5 / self._effort), 0.025, 0.12))
+        return float(np.clip(0.08 * np.sqrt(cells / 1.3e5 / self._effort), 0.05, 0.09))
 
     @property
     def affords_network(self) -> bool:
@@ -145,7 +147,7 @@ class BudgetPlanner:
     @property
     def spare(self) -> float:
         """The seconds left, less those for the measurements, the report and the saving."""
-        return self.budget.left - 0.7 - 0.01 * self.seconds - self.cases / 300_000 - self.closing
+        return self.budget.left - 0.9 - 0.01 * self.seconds - self.cases / 300_000 - self.closing
 
     @property
     def at_most(self) -> float:

@@ -20,7 +20,13 @@ UNSETTLED = "TODO:"  # How `init` marks a choice that it leaves to the user.
 
 
 class Spec(Strict):
-    """Everything that the user declares."""
+    """Everything that the user declares. docs/spec.md lists the keys.
+
+    Examples
+    --------
+    >>> obligor.Spec(cases={"source": "applications.csv", "target": "defaulted"}).cases.target
+    'defaulted'
+    """
 
     cases: Cases
     tables: dict[str, TableBlock] = {}

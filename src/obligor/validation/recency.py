@@ -14,7 +14,7 @@ from obligor.validation.targets import Targets
 
 _PERIODS = 20
 _USUAL_JUMP = 0.4  # In log-odds, or in standard deviations of the score.
-_FEWEST_CURRENT, _ENOUGH_CURRENT = 1000, 5000
+_FEWEST_CURRENT, _ENOUGH_CURRENT = 1000, 10_000
 
 
 def recency_weights(targets: Targets, log_odds: np.ndarray) -> np.ndarray:
@@ -26,8 +26,11 @@ def recency_weights(targets: Targets, log_odds: np.ndarray) -> np.ndarray:
     return np.asarray(targets.weight * np.cumsum(starts / since)[period])
 
 
-def current_cases(targets: Targets, log_odds: np.ndarray) -> np.ndarray:
-    """The cases since the scores' distribution or their calibration last moved, and in large data at most half."""
+def current_cases(targets: Targets, log_odds: np.ndarray, *, is_moving: bool = False) -> np.ndarray:
+    """The cases since the scores' distribution or their calibration last moved, and in large data at most half.
+
+    Where the scores are known to keep moving, at most a quarter.
+    """
     period, probability, ones = _periods(targets), expit(log_odds), np.ones(len(targets))
     spread = probability * (1 - probability)
     standard = ((log_odds - log_odds.mean()) / (log_odds.std() or 1)).clip(-4, 4)
@@ -35,9 +38,8 @@ def current_cases(targets: Targets, log_odds: np.ndarray) -> np.ndarray:
     levels = [(targets.y - probability, spread, spread), (standard, ones, ones), (size, ones, ones)]
     start = int(np.searchsorted(np.cumsum(_latest_jump(period, targets.weight, levels)), 0.5))
     since = np.cumsum(np.bincount(period)[::-1])[::-1]
-    earliest, latest = (
-        max(int((since >= count).sum()) - 1, 0) for count in (max(_ENOUGH_CURRENT, len(targets) / 2), _FEWEST_CURRENT)
-    )
+    most = max(_FEWEST_CURRENT, len(targets) / 4) if is_moving else max(_ENOUGH_CURRENT, len(targets) / 2)
+    earliest, latest = (max(int((since >= count).sum()) - 1, 0) for count in (most, _FEWEST_CURRENT))
     cases = np.flatnonzero(period >= np.clip(start, earliest, latest))
     return cases if targets.has_both(cases, 10) else np.arange(len(targets))
 

@@ -1,0 +1,46 @@
+"""The budget, on a replaced clock."""
+
+import pytest
+from conftest import flat_cases, flat_spec
+
+import obligor
+from obligor.search.planner import Work
+
+CASES = flat_cases(3000)[0]
+
+
+@pytest.fixture(autouse=True)
+def one_core(monkeypatch):
+    """The replaced clock adds up the work of all threads, as one core would."""
+    for module in ("execution.threads", "search.planner", "search.model_search"):
+        monkeypatch.setattr(f"obligor.{module}.CORES", 1)
+
+
+def tried(model):
+    return [row["model"] for row in model.summary["leaderboard"] if row["learner"]]
+
+
+@pytest.mark.parametrize(("seconds", "tick"), [(8, 0.03), (12, 0.01), (12, 0.003), (60, 0.03)])
+def test_a_fit_keeps_its_budget_and_still_ships_a_model_of_all_cases(clock, seconds, tick):
+    clock.tick = tick
+    model = obligor.fit(flat_spec(CASES), budget=seconds)
+    assert 0.5 * seconds < clock.seconds < 1.1 * seconds
+    assert model.summary["headline"]["auroc"] > 0.72
+    assert obligor.evaluate(model, CASES).summary["headline"]["cases"] == len(CASES)
+
+
+def test_a_candidate_that_does_not_fit_is_skipped_and_the_run_can_be_repeated(clock):
+    clock.tick = 0.003
+    model = obligor.fit(flat_spec(CASES), budget=12, seed=5)
+    options = dict(zip(*[iter(model.summary["repeat"]["options"].split())] * 2, strict=True))
+    assert Work.parse(options["--work"]).skipped and model.summary["repeat"]["is_exact"]
+    again = obligor.fit(
+        flat_spec(CASES), budget=options["--budget"], seed=int(options["--seed"]), work=options["--work"]
+    )
+    assert tried(again) == tried(model) and again.predict(CASES).equals(model.predict(CASES))
+
+
+def test_a_budget_that_reading_alone_uses_up_is_refused(clock):
+    clock.tick = 2
+    with pytest.raises(obligor.SpecError, match="give at least --budget"):
+        obligor.fit(flat_spec(CASES), budget=5)
