@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import obligor
 from obligor.cli.commands import app
 from obligor.demo.lender import simulate
+from obligor.search.planner import BudgetPlanner
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -56,6 +57,15 @@ def flat_cases(count=1500, seed=0):
 
 def flat_spec(frame, cases=None, **blocks):
     return {"cases": {"source": frame, "id": "id", "target": "bad"} | (cases or {})} | blocks
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_bags():
+    """Fits in this process use as few folds and bags as a short budget gives. The command's own tests use them all."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BudgetPlanner, "bags", lambda _, has_backtest_fit: 4 - has_backtest_fit)
+        patch.setattr(BudgetPlanner, "folds", property(lambda planner: 4 if planner.bads < 150 else 2))
+        yield
 
 
 class Clock:

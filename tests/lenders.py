@@ -34,11 +34,11 @@ def applications(kind, count, seed, first=0, last=DAYS):
     return pl.DataFrame(columns | more | {"bad": bad}), expit(risk)
 
 
-def next_period(kind, count=20_000):
+def next_period(kind, count=12_000):
     return applications(kind, count, 1000, DAYS + 90, DAYS + 180)
 
 
 def spec_of(kind, cases, **more):
     horizon = "12mo" if kind == "immature_tail" else "3mo"
     block = {"source": cases, "target": "bad", "time": "applied", "horizon": horizon} | more
-    return {"cases": block, "validation": {"folds": 2}, "model": {"epochs": 3}, "features": {"without": "pairs"}}
+    return {"cases": block, "validation": {"folds": 2}, "model": {"epochs": 2}, "features": {"without": "pairs"}}

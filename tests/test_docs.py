@@ -47,6 +47,7 @@ def test_an_example_runs(language, code, demo_folder, tmp_path, monkeypatch):
         exec(code, {})
     else:
         path = os.pathsep.join([str(Path(COMMAND).parent), os.environ["PATH"]])
+        code = re.sub(r"(?m)^obligor fit (?!.*--work)", "obligor fit --work 1 ", code)  # So that no clock decides.
         subprocess.run(["bash", "-ec", code], check=True, env=os.environ | {"PATH": path})
 
 

@@ -15,7 +15,7 @@ A length of time is a whole number and a unit: `h`, `d`, `w`, `mo` or `y`.
 """
 SECTIONS = [
     ("`[cases]`", blocks.Cases, blocks.Block),
-    ("`[tables.NAME]`", blocks.Table, blocks.Block),
+    ("`[tables.NAME]`", blocks.TableBlock, blocks.Block),
     ("Keys of `[cases]` and of every table", blocks.Block, None),
     ("`offset = { ... }`", blocks.Offset, None),
     ("`time = { year, month }`", blocks.YearMonth, None),
@@ -26,7 +26,7 @@ SECTIONS = [
     ("`[cases.events]`", blocks.Events, None),
     ("`[features]`", settings.Features, None),
     ("`[features.combine]`, as `NAME = { op, of }`", settings.Combined, None),
-    ("`[[features.fitted]]`", settings.Fitted, None),
+    ("`[[features.fitted]]`", settings.FittedFeature, None),
     ("`[validation]`", settings.Validation, None),
     ("`[model]`", modelling.Modelling, None),
     ("`[decision]`", settings.Decision, None),

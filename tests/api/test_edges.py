@@ -34,7 +34,7 @@ REFUSED = {
     "no columns": (with_rows(pl.DataFrame()), "no column 'id'"),
     "blank keys": (with_rows(ROWS.with_columns(id=None)), "no row links"),
     "one class": (flat_spec(FRAME.with_columns(bad=False)), "0 bad and 600 good"),
-    "blank target": (flat_spec(FRAME.with_columns(bad=None)), "needs 5 of each"),
+    "blank target": (flat_spec(FRAME.with_columns(bad=None)), "no case has a usable outcome"),
     "four positives": (flat_spec(FRAME.with_columns(bad=pl.col("id") < 4)), "4 bad"),
     "nothing but gaps": (flat_spec(FRAME.select("id", "bad", a=None)), "no features"),
     "own parent": (with_rows(ROWS, parent="rows"), "circle"),

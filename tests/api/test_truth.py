@@ -33,6 +33,6 @@ def assert_true_to(model, new, truth):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_the_level_the_grades_and_each_cut_off_hold(learner, kind):
-    model = obligor.fit(spec_of(kind, applications(kind, 12_000, 0)[0]), work=1, learners=[learner])
+    model = obligor.fit(spec_of(kind, applications(kind, 16_000, 0)[0]), work=1, learners=[learner])
     assert_true_to(model, *next_period(kind))
     assert ("immature" in model.summary["waterfall"]) == (kind == "immature_tail")

@@ -125,7 +125,7 @@ def test_snapshots_equal_a_plain_loop():
 
 def test_sampled_negatives_leave_probabilities_right_and_the_coming_period_is_scored():
     log = trade_log(rows=9000)
-    true_rate = sample_of(events_spec(log)).y.mean()
+    true_rate = sample_of(events_spec(log)).targets.y.mean()
     model = obligor.fit(events_spec(log, negatives=0.3), work=2)
     scores = model.predict()
     assert scores["week"].unique().to_list() == [datetime(2018, 5, 21)]
@@ -221,7 +221,7 @@ def test_a_label_covers_a_whole_horizon_wherever_the_cutoffs_day_goes(same_day, 
     rows = pl.DataFrame({"id": range(10), "day": days(range(10)), "dpd": 90})
     rules = {"time": "at", "horizon": "1w", "label": {"table": "rows", "bad": "dpd >= 90"}}
     tables = {"rows": {"source": rows, "key": "id", "time": "day", "same_day": same_day}}
-    assert np.flatnonzero(sample_of(flat_spec(frame, rules, tables=tables)).y).tolist() == list(deciding)
+    assert np.flatnonzero(sample_of(flat_spec(frame, rules, tables=tables)).targets.y).tolist() == list(deciding)
 
 
 @pytest.mark.parametrize("same_day", [False, True])
@@ -231,7 +231,7 @@ def test_every_month_end_case_is_judged_on_as_many_statements(same_day):
     rules = {"time": "at", "horizon": "3mo", "label": {"table": "rows", "bad": "dpd >= 90"}}
     rows = pl.DataFrame({"who": range(12), "day": ends, "dpd": 90})
     tables = {"rows": {"source": rows, "key": "who", "time": "day", "same_day": same_day}}
-    assert sample_of(flat_spec(frame, rules, tables=tables)).y.reshape(12, 5).sum(axis=0).tolist() == [3] * 5
+    assert sample_of(flat_spec(frame, rules, tables=tables)).targets.y.reshape(12, 5).sum(axis=0).tolist() == [3] * 5
 
 
 def weekly_spec(events, **link):
@@ -249,5 +249,5 @@ def test_same_day_events_give_every_period_asked_for():
 
 def test_sampling_negatives_leaves_earlier_outcomes_whole():
     whole, sampled = (sample_of(weekly_spec({"negatives": share})) for share in (1.0, 0.3))
-    assert len(sampled.y) < len(whole.y)
+    assert len(sampled.targets.y) < len(whole.targets.y)
     assert sampled.made["earlier"].equals(whole.made["earlier"])

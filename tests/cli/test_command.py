@@ -56,7 +56,8 @@ def test_the_demo_and_what_follows_it(tmp_path, monkeypatch, clock):
         "--json",
         cwd=folder,
     )
-    assert json.loads(judged.stdout)["seen_cases"] == 1700
+    results = json.loads(judged.stdout)
+    assert results["seen_cases"] == results["headline"]["cases"] == 1700 - results["waterfall"]["no champion score"]
 
 
 def test_exported_cases_come_with_the_hashes_of_their_inputs(flat):

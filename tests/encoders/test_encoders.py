@@ -58,8 +58,11 @@ def test_no_case_sees_a_label_of_its_own_inner_fold(encoder):
 
 @each_encoder
 def test_is_frozen_and_independent_of_the_batch(encoder, tmp_path):
-    fitted, context = encoder.fit(TRAIN), {"folder": tmp_path}
-    reloaded = type(encoder).model_validate_json(fitted.model_dump_json(context=context), context=context)
+    fitted, context = encoder.fit(TRAIN), {"folder": tmp_path, "files": {}}
+    saved = fitted.model_dump_json(context=context)
+    for name, content in context["files"].items():
+        (tmp_path / name).write_bytes(content)
+    reloaded = type(encoder).model_validate_json(saved, context=context)
     alone = reloaded.transform(MATRIX.select(list(MATRIX.row_of), np.array([3])))
     np.testing.assert_allclose(alone[:, 0], fitted.transform(MATRIX)[:, 3], rtol=1e-12)
     assert len(alone) == len(fitted.outputs)
@@ -75,7 +78,9 @@ def test_group_statistics_equal_pandas():
         encoded("frequency"), FRAME.groupby(["g", "h"]).x.transform("size") / FRAME.groupby("h").x.transform("size")
     )
     np.testing.assert_allclose(
-        encoded("response"), (labels.transform("sum") + 10 * Y.mean()) / (labels.transform("size") + 10) - Y.mean()
+        encoded("response"),
+        (labels.transform("sum") + 10 * Y.mean()) / (labels.transform("size") + 10) - Y.mean(),
+        atol=1e-15,
     )
 
 
@@ -125,7 +130,7 @@ def test_long_ids_form_groups_of_their_own():
     frame = pl.DataFrame({"id": range(COUNT), "shop": shop, "x": FRAME.x.to_numpy(), "bad": Y})
     fitted = [{"kind": "zscore", "columns": "x", "within": "shop"}]
     model = obligor.fit(flat_spec(frame, {"group": "shop"}, features={"fitted": fitted}), work=1, learners=["logistic"])
-    (scales,) = (encoder.scales for encoder in model.blend.bags[0].encoders)
+    scales = {key: scale for bag in model.blend.bags for key, scale in bag.encoders[0].scales.items()}
     means = {str(key): mean for key, mean in frame.group_by("shop").agg(pl.mean("x")).rows()}
     assert {key: centre for key, (centre, _) in scales.items()} == pytest.approx(means, abs=1e-6)
     assert model.predict(frame[7]).row(0) == pytest.approx(model.predict(frame).row(7))

@@ -112,7 +112,6 @@ def test_appended_and_stacked_sources_are_split_too(tmp_path):
 
 
 def test_a_fit_beyond_its_memory_screens_on_a_sample_and_stays_calibrated(monkeypatch):
-    monkeypatch.setattr("obligor.api.fit.spare_memory", lambda *_: 30_000_000)
     monkeypatch.setattr("obligor.search.planner.BudgetPlanner.screened", lambda *_: 3000)
     monkeypatch.setattr("obligor.search.planner.BudgetPlanner.held", lambda *_: 2500)
     frame, truth = flat_cases(12_000)

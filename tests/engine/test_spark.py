@@ -50,7 +50,8 @@ def test_a_fit_survives_a_killed_executor_and_scores_as_in_memory(spark, files, 
         def killing(key, *values):
             if key == 0 and not killed.exists():
                 own = next(parent for parent in psutil.Process().parents() if parent.name() == "java")
-                running = [each for each in own.parent().children() if "ExecutorBackend" in " ".join(each.cmdline())]
+                alive = [each for each in own.parent().children() if each.status() != psutil.STATUS_ZOMBIE]
+                running = [each for each in alive if "ExecutorBackend" in " ".join(each.cmdline())]
                 assert own in running
                 killed.write_text(str(len(running)))
                 own.kill()

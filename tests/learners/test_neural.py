@@ -108,7 +108,7 @@ def test_any_learner_can_take_the_view(tmp_path):
     frame, truth = flat_cases(1500)
     obligor.fit(flat_spec(frame, model={"shap": "logistic"}, **QUICK), tmp_path, work=1, learners=["logistic"])
     model = obligor.load(tmp_path)
-    assert len(list(tmp_path.glob("*.lightgbm.txt"))) == 3
+    assert len(list(tmp_path.glob("*.lightgbm.txt"))) == 3 * len(model.blend.bags)
     probability = model.predict(frame)["probability"].to_numpy()
     assert np.corrcoef(probability, truth)[0, 1] > 0.9
     np.testing.assert_allclose(model.explain(frame).drop("id").sum_horizontal(), logit(probability), atol=1e-9)
@@ -138,13 +138,15 @@ def test_a_sequence_is_the_latest_rows_before_the_cutoff(tasks):
     rows = pl.DataFrame(
         [(case, CUTOFF - timedelta(days), rng.normal()) for case, days in ago], ["id", "day", "amount"], orient="row"
     )
-    obligor.fit(events_spec(cases, rows, model={"sequence_rows": 3, "epochs": 1}), work=1, learners=["gru"])
+    rules = {"model": {"sequence_rows": 3, "epochs": 1}, "features": {"cap": 100}}  # One fit then has all cases.
+    obligor.fit(events_spec(cases, rows) | rules, work=1, learners=["gru"])
     wanted = np.full((count, 3, 2), np.nan)
     for (case,), own in rows.filter(pl.col("day") < CUTOFF).sort("day", descending=True).group_by("id"):
         for place, (_, day, amount) in enumerate(own.rows()[:3]):
             wanted[case, place] = amount, (CUTOFF - day).days
-    assert tasks[-1].sequences == ((3, 2),)
-    np.testing.assert_allclose(tasks[-1].train.x[:, -6:], wanted.reshape(count, 6), rtol=1e-6)
+    (whole,) = (task for task in tasks if len(task.train.y) == count)
+    assert whole.sequences == ((3, 2),)
+    np.testing.assert_allclose(whole.train.x[:, -6:], wanted.reshape(count, 6), rtol=1e-6)
 
 
 def test_exclusions_and_the_cap_hold_for_sequences():
@@ -312,8 +314,9 @@ def test_pretraining_takes_unlabelled_cases_but_no_fold_takes_later_or_excluded_
     assert not scores[0].equals(scores[1])
     taught = [(len(task.train.y), len(task.unlabelled)) for task in tasks if task.settings["pretrain"]]
     # Each day has two labelled cases and one without, and then come 130 more without.
-    assert max(taught) == (500, 380)
-    assert all(labelled == 2 * unlabelled for labelled, unlabelled in sorted(taught)[:-1]) and len(taught) > 2
+    bags = [labelled for labelled, unlabelled in taught if unlabelled == 380]
+    assert sum(bags) == 500 * (len(bags) - 1) > 0
+    assert all(unlabelled in (380, labelled / 2) for labelled, unlabelled in taught) and len(taught) > len(bags) + 1
 
 
 # In a model

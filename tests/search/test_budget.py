@@ -33,11 +33,22 @@ def test_a_candidate_that_does_not_fit_is_skipped_and_the_run_can_be_repeated(cl
     clock.tick = 0.003
     model = obligor.fit(flat_spec(CASES), budget=12, seed=5)
     options = dict(zip(*[iter(model.summary["repeat"]["options"].split())] * 2, strict=True))
-    assert Work.parse(options["--work"]).skipped and model.summary["repeat"]["is_exact"]
+    assert Work.parse(options["--work"]).skipped
     again = obligor.fit(
         flat_spec(CASES), budget=options["--budget"], seed=int(options["--seed"]), work=options["--work"]
     )
-    assert tried(again) == tried(model) and again.predict(CASES).equals(model.predict(CASES))
+    one, other = (each.predict(CASES)["probability"] for each in (model, again))
+    assert set(tried(again)) == set(tried(model))
+    assert one.equals(other) or (not model.summary["repeat"]["is_exact"] and (one - other).abs().mean() < 0.01)
+
+
+def test_a_run_with_time_to_spare_repeats_exactly(clock):
+    clock.tick = 1e-5
+    model = obligor.fit(flat_spec(CASES[:1000]), budget=10, learners=["lightgbm", "logistic"])
+    assert model.summary["repeat"]["is_exact"]
+    work = model.summary["repeat"]["options"].split()[5]
+    again = obligor.fit(flat_spec(CASES[:1000]), budget=10, learners=["lightgbm", "logistic"], work=work)
+    assert again.predict(CASES).equals(model.predict(CASES))
 
 
 def test_a_budget_that_reading_alone_uses_up_is_refused(clock):

@@ -99,10 +99,8 @@ def test_thresholds_by_approval_rate_and_by_cost():
 
 PROBABILITY = SCORE * 0.6 + 0.001
 SCORED = assessment.Scored(
-    Y,
+    Targets.of(Y),
     scipy.special.logit(PROBABILITY),
-    ONES,
-    I,
     protected={"g": pl.Series(np.where(I < 10, "tiny", np.where(U < 400, "a", "b")))},
 )
 
@@ -140,7 +138,7 @@ def test_approval_ratios_and_swap_sets():
 )
 def test_what_cannot_be_measured_is_blank_not_infinite(y, score):
     scored = assessment.Scored(
-        y, score, ONES, I, pl.Series([datetime(2020, 1 + week, 1) for week in WEEK]), {"c": pl.Series(ONES)}
+        Targets.of(y), score, pl.Series([datetime(2020, 1 + week, 1) for week in WEEK]), {"c": pl.Series(ONES)}
     )
     periods, trend = assessment.by_period(scored)
     tables = [

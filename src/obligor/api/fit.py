@@ -128,7 +128,7 @@ def _fit(
     findings = audit(sample)
     findings.raise_if_stopped()
     problem, proposal = make_problem(sample, split, planner, seed, earlier, context)
-    design = design_of(split, bag_targets(problem), spec.model, planner, seed)
+    design = design_of(split, bag_targets(problem), spec, planner, seed)
     result = ModelSearch(problem, split, design, planner).run(work)
     step("Measuring and writing the report")
     backtest, final = Backtest.of(problem, split, result), final_model(problem, split, result)

@@ -47,7 +47,7 @@ def fading_from(times: np.ndarray, bad: np.ndarray, weight: np.ndarray, longest:
     last = times.max()
     edges = np.append(times.min(), boundaries(times, np.arange(1, _BINS) / _BINS))
     at = np.searchsorted(edges, times, "right") - 1
-    first = max(np.quantile(times, 0.4), -np.inf if longest is None else last - longest)
+    first = np.quantile(times, 0.65) if longest is None else max(np.quantile(times, 0.4), last - longest)
     if not len(starts := np.flatnonzero(edges > first)) or bad.sum() < 20:
         return np.inf
     # The level to compare with is that of the cases just before, as older ones may have seen other times.
@@ -65,7 +65,7 @@ def fading_from(times: np.ndarray, bad: np.ndarray, weight: np.ndarray, longest:
         is_after = np.arange(begin, len(edges)) >= start
         since = middle[start - begin - 1]
         way = ((middle - since) / (last - since)).clip(0, 1)
-        shapes = [way, way**2] if level <= (0.6 if longest else 0.3) and is_after.sum() > 2 else []
+        shapes = [way, way**2] if level <= (0.6 if longest else 0.2) and is_after.sum() > 2 else []
         shapes += [(way / 0.75).clip(0, 1), (way / 0.5).clip(0, 1), is_after] if level <= 0.1 else []
         fading += [(likelihood(1 - (1 - level) * shape), start) for shape in shapes]
         steps += [likelihood(1 - (1 - level) * is_after)] if level > 0.1 else []

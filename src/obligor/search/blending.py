@@ -58,18 +58,18 @@ def _on_one_scale(scores: np.ndarray, targets: Targets, fold: np.ndarray) -> tup
 
 
 def _bagged_forward(scores: np.ndarray, targets: Targets, metric: Metric, seed: int) -> np.ndarray:
-    """Add members one at a time, repeats allowed; average that over random parts of the cases and of the rivals."""
+    """Add members one at a time, repeats allowed; average that over random parts of the cases."""
     rng, total = np.random.default_rng(seed), np.zeros(len(scores))
-    leader = np.nan_to_num([metric(targets, member) for member in scores], nan=-np.inf).argmax()
     for _ in range(_BAGS if len(scores) > 1 else 0):
         rows = np.flatnonzero(rng.random(scores.shape[1]) < 0.7)
-        offered = [member for member in range(len(scores)) if member == leader or rng.random() < 0.7]
         part, values = targets[rows], scores[:, rows]
         picks: list[int] = []
         merits, summed = [], np.zeros(len(rows))
         for step in range(1, _STEPS + 1):
-            tried = np.nan_to_num([metric(part, (summed + values[member]) / step) for member in offered], nan=-np.inf)
-            picks.append(offered[int(tried.argmax())])
+            tried = np.nan_to_num(
+                [metric(part, (summed + values[member]) / step) for member in range(len(scores))], nan=-np.inf
+            )
+            picks.append(int(tried.argmax()))
             merits.append(tried.max())
             summed += values[picks[-1]]
         best = int(np.argmax(np.array(merits) >= max(merits) - _TIE)) + 1
@@ -78,11 +78,13 @@ def _bagged_forward(scores: np.ndarray, targets: Targets, metric: Metric, seed: 
 
 
 def _shrunk(share: np.ndarray, scores: np.ndarray, targets: Targets, bads: int) -> np.ndarray:
-    """Toward equal weights for the members that the folds cannot tell from the best. With few bads, that is most."""
+    """Toward equal weights for the members that the folds cannot tell from the best. A clear gain is kept."""
     alone = np.nan_to_num([auroc(targets.y, member, targets.weight) for member in scores])
     even = np.exp((alone - alone.max()) * np.sqrt(bads) / _AUROC_NOISE)
-    trust = bads / (bads + _EVEN_AT_BADS)
-    return np.asarray(trust * share + (1 - trust) * even / even.sum())
+    even /= even.sum()
+    gain = auroc(targets.y, share @ scores, targets.weight) - auroc(targets.y, even @ scores, targets.weight)
+    trust = max(bads / (bads + _EVEN_AT_BADS), 1 - _AUROC_NOISE / np.sqrt(bads) / max(gain, 1e-9))
+    return np.asarray(trust * share + (1 - trust) * even)
 
 
 def _stack(scores: np.ndarray, targets: Targets) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from obligor.errors import DataError
 from obligor.search.planner import BudgetPlanner
-from obligor.spec.modelling import Modelling
+from obligor.spec import Spec
 from obligor.validation.folds import Fold, Split, deal, folds_of
 from obligor.validation.targets import Targets
 
@@ -30,13 +30,15 @@ class Design:
         ]
 
 
-def design_of(parts: Split, targets: Targets, rules: Modelling, planner: BudgetPlanner, seed: int) -> Design:
+def design_of(parts: Split, targets: Targets, spec: Spec, planner: BudgetPlanner, seed: int) -> Design:
     """The bags keep each of `targets.entity` whole."""
-    everyone, is_single = np.arange(len(targets)), rules.is_scorecard or rules.distil
+    everyone, rules = np.arange(len(targets)), spec.model
+    # An average is not one table or one booster, and it uses more features than each of its parts.
+    is_single = rules.is_scorecard or rules.distil or spec.features.cap is not None
     backtest = parts.folds[:1] if rules.distil else parts.folds
-    # Forward folds never train on the latest cases, and a scorecard that ships as measured must be one card.
+    # Forward folds never train on the latest cases, and a single model that ships as measured must be one fit.
     is_understated = parts.scheme == "forward" and len(parts.holdout) and rules.refit != "folds"
-    if is_understated or (rules.is_scorecard and not rules.refit):
+    if is_understated or (is_single and not rules.distil and not rules.refit):
         backtest = [Fold(parts.development, everyone[:0])]
     if rules.refit is not True:
         return Design(parts.folds, backtest, [], backtest)
@@ -44,5 +46,4 @@ def design_of(parts: Split, targets: Targets, rules: Modelling, planner: BudgetP
     bags = folds_of(targets, everyone, deal(targets, everyone, np.full(count, 1 / count), seed + 1), least_valid=0)
     if len(bags) < 2:
         raise DataError("the bad cases lie in too few groups to leave any out; check `group` and `entity`")
-    # One table or one booster cannot be an average, so it is fitted on all cases, and the bags only vouch for it.
     return Design(parts.folds, backtest, bags, [Fold(everyone, everyone[:0])] if is_single else bags)

@@ -71,8 +71,6 @@ def final_model(problem: Problem, parts: Split, result: SearchResult) -> FinalMo
     fresh = np.setdiff1d(everyone, learned)
     unseen[fresh] = problem.store.log_odds(blend, fresh)
     unseen = problem.without_hindsight(unseen, everyone)
-    if len(blend.bags) == 1 and rules.refit is True:
-        unseen = ranked_as(problem.store.log_odds(blend, everyone), unseen)
     scored = np.flatnonzero(~np.isnan(unseen))
     if rules.refit is True:
         slope, intercept = calibrate(unseen[scored], targets[scored])
@@ -87,6 +85,7 @@ def final_model(problem: Problem, parts: Split, result: SearchResult) -> FinalMo
     if rules.is_scorecard:
         card = Scorecard.of(blend, problem.spec.points, problem.store.matrix(blend.inputs, problem.some(current)))
         blend = card.as_blend()
+        # A card gives few distinct scores, so a cut-off must be found among its own.
         unseen[current] = ranked_as(problem.store.log_odds(blend, current), unseen[current])
     _check_level(problem, blend, unseen, current)
     scale = Scale.of(problem.spec.decision, targets[current], unseen[current], shift)

@@ -82,14 +82,15 @@ def prepare(
     return dict(
         zip(
             folds,
-            share_cores(lambda job, _: _build(problem, *job, shared if job[0] in bags else {}), jobs),
+            share_cores(lambda job, _: _build(problem, *job, shared if job[0] in bags else None), jobs),
             strict=True,
         )
     )
 
 
-def _build(problem: Problem, fold: Fold, choice: Choice, shared: dict[int, tuple[Any, np.ndarray]]) -> Prepared:
-    """`shared` holds encoders that are fitted already, with their values for all cases, by the planned one's id."""
+def _build(problem: Problem, fold: Fold, choice: Choice, shared: dict[int, tuple[Any, np.ndarray]] | None) -> Prepared:
+    """A bag is given `shared`: encoders that are fitted already, with their values for all cases, by the planned id."""
+    is_final, shared = shared is not None or len(fold.train) == len(problem.y), shared or {}
     store, kept, place, planned, ordered = problem.store, choice.kept, choice.place, choice.planned, choice.ordered
     held, odds = downsample(problem.y[fold.train], problem.most_held, problem.seed)
     train = fold.train[held]
@@ -135,15 +136,15 @@ def _build(problem: Problem, fold: Fold, choice: Choice, shared: dict[int, tuple
     for encoder, out in shared.values():
         prepared.unseen[[prepared.columns.index(name) for name in encoder.outputs]] = out[:, fold.valid]
     if problem.unlabelled:
-        prepared.unlabelled = _unlabelled(problem, problem.unlabelled, prepared)
+        prepared.unlabelled = _unlabelled(problem, problem.unlabelled, prepared, is_final)
     return prepared
 
 
-def _unlabelled(problem: Problem, store: Store, prepared: Prepared) -> np.ndarray | None:
-    """A later case's history can show how a validation case ended, so only a fit on all cases takes later ones."""
+def _unlabelled(problem: Problem, store: Store, prepared: Prepared, is_final: bool) -> np.ndarray | None:
+    """A later case's history can show how a validation case ended, so only the saved model takes later ones."""
     database = store.engine.database
     cases = np.arange(database.cases.height)
-    if problem.targets.cutoff is not None and database.cutoffs is not None and len(prepared.train) < len(problem.y):
+    if problem.targets.cutoff is not None and database.cutoffs is not None and not is_final:
         cases = cases[micros(database.cutoffs) <= problem.targets.cutoff[prepared.train].max()]
     if not len(cases):
         return None
