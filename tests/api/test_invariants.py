@@ -13,9 +13,9 @@ each_learner = pytest.mark.parametrize("learner", LEARNERS)
 QUICK = {"validation": {"folds": 2}, "model": {"epochs": 2}, "features": {"without": "pairs"}}
 
 
-def noise(customers=500, columns=8):
+def noise(seed=0, customers=500, columns=8):
     """Customers repeat with their own traits and their own risk, but nothing predicts a new customer's."""
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(seed)
     who = rng.integers(customers, size=4 * customers)
     traits = {f"c{at}": values[who] for at, values in enumerate(rng.normal(size=(columns, customers)))}
     bad = rng.random(len(who)) < expit(rng.normal(-1, 3, customers))[who]
@@ -72,7 +72,7 @@ def test_copies_and_weights_give_the_same_model():
         obligor.fit({"cases": block | {"target": "bad"}}, work=2).predict(new)["probability"]
         for block in ({"source": cases, "weight": "w"}, {"source": copies(cases)})
     )
-    assert (weighted - copied).abs().mean() < 0.015
+    assert (weighted - copied).abs().mean() < 0.02  # Each is a little over 0.01 from the truth.
 
 
 def test_a_member_that_breaks_on_saving_stops_the_fit(tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ class Design:
     """Each leaves out one part of all the cases, and gives those their unseen scores. Empty without a refit."""
     shipped: list[Fold]
     """Their models are averaged in the saved model."""
+    cases_per_customer: float
 
     @property
     def refits(self) -> list[Fold]:
@@ -40,10 +41,11 @@ def design_of(parts: Split, targets: Targets, spec: Spec, planner: BudgetPlanner
     is_understated = parts.scheme == "forward" and len(parts.holdout) and rules.refit != "folds"
     if is_understated or (is_single and not rules.distil and not rules.refit):
         backtest = [Fold(parts.development, everyone[:0])]
+    repeats = len(targets) / len(np.unique(targets.entity))
     if rules.refit is not True:
-        return Design(parts.folds, backtest, [], backtest)
+        return Design(parts.folds, backtest, [], backtest, repeats)
     count = planner.bags(has_backtest_fit=backtest[0] not in parts.folds)
     bags = folds_of(targets, everyone, deal(targets, everyone, np.full(count, 1 / count), seed + 1), least_valid=0)
     if len(bags) < 2:
         raise DataError("the bad cases lie in too few groups to leave any out; check `group` and `entity`")
-    return Design(parts.folds, backtest, bags, [Fold(everyone, everyone[:0])] if is_single else bags)
+    return Design(parts.folds, backtest, bags, [Fold(everyone, everyone[:0])] if is_single else bags, repeats)

@@ -26,13 +26,13 @@ from obligor.search.planner import BudgetPlanner, Work, turns
 from obligor.search.portfolio import Candidate, Shape, portfolio
 from obligor.search.preparation import Prepared, prepare
 from obligor.search.problem import Problem
-from obligor.search.result import Chosen, Entry, SearchResult, blend_of, unseen_log_odds
+from obligor.search.result import Chosen, Entry, SearchResult, blend_of, out_of_bag, unseen_log_odds
 from obligor.validation.folds import Fold, Split
 from obligor.validation.metrics import auroc
 
 _HOPELESS = 0.25  # A candidate that loses this share of the best one's Gini in its first folds is dropped.
 _MOST_SEEDS, _MOST_FITS = 3, 32  # Each saved fit slows every request, so spare time adds seeds only to a small model.
-_CLOSING_CASES = 1500  # Checking and explaining a sample for the report costs about as much as scoring this many.
+_CLOSING_CASES = 2000  # Checking and explaining a sample for the report costs about as much as scoring this many.
 _TREE_SECONDS = 2e-4  # To make one tree ready for explaining.
 
 
@@ -61,7 +61,7 @@ class ModelSearch:
         deadline = planner.deadline(0.6 * planner.spare)
         self._prepared = prepare(problem, folds, self.design.bags, deadline)
         self._is_exact = not deadline.has_passed
-        shape = Shape.of(problem, self._prepared[self._folds[0]], planner)
+        shape = Shape.of(problem, self._prepared[self._folds[0]], planner, self.design.cases_per_customer)
         candidates = portfolio(shape, problem.spec.model)[: work.candidates if work else None]
         try:
             for number, candidate in enumerate(candidates, 1):
@@ -253,8 +253,7 @@ class ModelSearch:
         def fitted_in(folds: list[Fold], members: Chosen = chosen, level: float = intercept) -> Blend:
             return blend_of(members, level, {fold: self._prepared[fold] for fold in folds})
 
-        out_of_bag, leaving = np.full(len(self.problem.targets), np.nan), design.bags or self._folds
-        out_of_bag[np.concatenate([fold.valid for fold in leaving])] = unseen_log_odds(chosen, intercept, leaving)
+        leaving = {fold: self._prepared[fold] for fold in design.bags or self._folds}
         card = next((trial for trial in self._trials if LEARNERS[trial.candidate.learner].view == "bins"), None)
         return SearchResult(
             entries=[self._entry(trial, shares.get(trial, 0.0)) for trial in self._trials],
@@ -262,7 +261,7 @@ class ModelSearch:
             validation_log_odds=unseen_log_odds(chosen, intercept, self._folds),
             backtested=fitted_in(design.backtest),
             shipped=fitted_in(design.shipped),
-            out_of_bag=out_of_bag,
+            out_of_bag=intercept + out_of_bag(self.problem, chosen, leaving, is_averaged=design.shipped == design.bags),
             challenger=fitted_in(self._folds[:1], [(card, 1.0)], 0.0) if card else None,
             dropped=self._prepared[design.shipped[0]].dropped,
             ageing=ageing(self.problem, self._prepared[design.backtest[0]], self.split),

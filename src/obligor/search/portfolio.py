@@ -38,14 +38,23 @@ class Shape:
     has_time: bool
     learning_rate: float
     affords_network: bool = False
+    cases_per_customer: float = 1.0
 
     @classmethod
-    def of(cls, problem: Problem, prepared: Prepared, planner: BudgetPlanner) -> Shape:
+    def of(cls, problem: Problem, prepared: Prepared, planner: BudgetPlanner, cases_per_customer: float) -> Shape:
         """From the largest validation fold."""
         rows, cutoff = min(len(prepared.train), problem.most_rows), problem.targets.cutoff
         has_time = cutoff is not None and len(np.unique(cutoff[prepared.train])) > 1
         rate = planner.learning_rate(len(problem.candidates))
-        return cls(rows, min(prepared.bads, rows // 3), len(prepared.ranked), has_time, rate, planner.affords_network)
+        return cls(
+            rows,
+            min(prepared.bads, rows // 3),
+            len(prepared.ranked),
+            has_time,
+            rate,
+            planner.affords_network,
+            cases_per_customer,
+        )
 
 
 def portfolio(shape: Shape, rules: Modelling) -> list[Candidate]:
@@ -74,7 +83,9 @@ def _every_candidate(shape: Shape) -> list[Candidate]:
     light |= {"bagging_fraction": 0.7, "lambda_l2": 20.0, "max_bin": 255 if shape.features < 40 else 63}
     extra = light | {"num_leaves": 2 * leaves, "feature_fraction": min(1.5 * columns, 0.8), "lambda_l2": 10.0}
     shallow = extra | {"num_leaves": max(3, leaves // 4), "learning_rate": min(2.2 * rate, 0.2)}
-    forest = {"min_data_in_leaf": max(leaf // 6, 2), "feature_fraction_bynode": min(1.5 * columns, 0.6)}
+    # A forest whose leaves hold one customer would score returning customers unlike any of its unseen cases.
+    forest_leaf = round(max(leaf // 4, 2) * min(shape.cases_per_customer**1.5, 20))
+    forest = {"min_data_in_leaf": forest_leaf, "feature_fraction_bynode": min(1.5 * columns, 0.6)}
     forest |= {"trees": 80, "max_bin": 31}
     cat = {"learning_rate": min(1.5 * rate, 0.15), "depth": depth, "l2_leaf_reg": 20, "rsm": columns}
     cat |= {"border_count": light["max_bin"]}

@@ -4,11 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from obligor.execution.threads import share_cores
 from obligor.model.blend import Bag, Blend
 from obligor.search.members import Trained, Trial
 from obligor.search.planner import Work
 from obligor.search.preparation import Prepared
+from obligor.search.problem import Problem
 from obligor.validation.folds import Fold
+
+COMPARED_CASES = 2000
+_LEVELS = np.linspace(0.02, 0.98, 25)
 
 type Chosen = list[tuple[Trial, float]]
 """The members, each with the factor on its log-odds."""
@@ -66,3 +71,30 @@ def blend_of(chosen: Chosen, intercept: float, prepared: dict[Fold, Prepared]) -
 def unseen_log_odds(chosen: Chosen, intercept: float, folds: list[Fold]) -> np.ndarray:
     """For the cases that these folds left out, one fold after another."""
     return np.asarray(sum(scale * trial.log_odds(folds) for trial, scale in chosen) + intercept)
+
+
+def out_of_bag(problem: Problem, chosen: Chosen, prepared: dict[Fold, Prepared], *, is_averaged: bool) -> np.ndarray:
+    """For every case, the log-odds from the fold that left it out, without the intercept; or NaN if none did.
+
+    One bag's scores are noisier than the average that ships, which would misplace every cut-off. So each bag's are
+    moved by the gap between its quantiles and the average's, on one sample of the cases. That reads no outcome.
+    """
+    log_odds = np.full(len(problem.y), np.nan)
+    for fold in prepared:
+        log_odds[fold.valid] = unseen_log_odds(chosen, 0, [fold])
+    if not is_averaged:
+        return log_odds
+    sample = problem.some(np.arange(len(log_odds)), COMPARED_CASES)
+
+    def sample_scores(fold: Fold, _: int) -> np.ndarray:
+        values = prepared[fold].encode(problem, sample)
+        members = [np.mean([fit.log_odds(values) for fit in trial.fits[fold]], axis=0) for trial, _ in chosen]
+        return np.array([scale for _, scale in chosen]) @ members
+
+    by_bag = share_cores(sample_scores, list(prepared))
+    wanted = np.quantile(np.mean(by_bag, axis=0), _LEVELS)
+    for fold, scores in zip(prepared, by_bag, strict=True):
+        own, knots = log_odds[fold.valid], np.quantile(log_odds[fold.valid], _LEVELS)
+        moved = np.maximum.accumulate(knots + wanted - np.quantile(scores, _LEVELS))
+        log_odds[fold.valid] = own + np.interp(own, knots, moved - knots)
+    return log_odds
