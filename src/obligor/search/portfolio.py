@@ -84,7 +84,7 @@ def _every_candidate(shape: Shape) -> list[Candidate]:
     extra = light | {"num_leaves": 2 * leaves, "feature_fraction": min(1.5 * columns, 0.8), "lambda_l2": 10.0}
     shallow = extra | {"num_leaves": max(3, leaves // 4), "learning_rate": min(2.2 * rate, 0.2)}
     # A forest whose leaves hold one customer would score returning customers unlike any of its unseen cases.
-    forest_leaf = round(max(leaf // 4, 2) * min(shape.cases_per_customer**1.5, 20))
+    forest_leaf = round(max(leaf // 2, 2) * min(shape.cases_per_customer, 10))
     forest = {"min_data_in_leaf": forest_leaf, "feature_fraction_bynode": min(1.5 * columns, 0.6)}
     forest |= {"trees": 80, "max_bin": 31}
     cat = {"learning_rate": min(1.5 * rate, 0.15), "depth": depth, "l2_leaf_reg": 20, "rsm": columns}

@@ -6,6 +6,7 @@ import numpy as np
 
 from obligor.execution.threads import share_cores
 from obligor.model.blend import Bag, Blend
+from obligor.model.calibration import ranked_as
 from obligor.search.members import Trained, Trial
 from obligor.search.planner import Work
 from obligor.search.preparation import Prepared
@@ -94,7 +95,7 @@ def out_of_bag(problem: Problem, chosen: Chosen, prepared: dict[Fold, Prepared],
     by_bag = share_cores(sample_scores, list(prepared))
     wanted = np.quantile(np.mean(by_bag, axis=0), _LEVELS)
     for fold, scores in zip(prepared, by_bag, strict=True):
-        own, knots = log_odds[fold.valid], np.quantile(log_odds[fold.valid], _LEVELS)
-        moved = np.maximum.accumulate(knots + wanted - np.quantile(scores, _LEVELS))
-        log_odds[fold.valid] = own + np.interp(own, knots, moved - knots)
+        own = log_odds[fold.valid]
+        gaps = np.interp((np.arange(len(own)) + 0.5) / len(own), _LEVELS, wanted - np.quantile(scores, _LEVELS))
+        log_odds[fold.valid] = ranked_as(np.sort(own) + gaps, own)
     return log_odds
