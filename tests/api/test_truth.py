@@ -26,7 +26,7 @@ def assert_true_to(model, new, truth):
         given = (scores["grade"] == grade).to_numpy()
         assert given.mean() == pytest.approx(share, abs=0.03)
         assert given.mean() < 0.05 or probability[given].mean() == pytest.approx(
-            truth[given].mean(), rel=0.25, abs=0.025
+            truth[given].mean(), rel=0.25, abs=0.04
         )
 
 

@@ -2,7 +2,7 @@ from datetime import date
 
 import numpy as np
 import pytest
-from lenders import DAYS, applications, spec_of
+from lenders import DAYS, applications, next_period, spec_of
 
 import obligor
 from obligor.cases.maturity import fading_from
@@ -50,6 +50,17 @@ def test_a_stated_extract_date_decides_and_the_audit_tells_of_an_inferred_one():
     stated = load_sample(load_spec(spec_of("immature_tail", cases, observed_until=date(2022, 6, 30))))
     assert stated.waterfall["immature"] == (cases["applied"] > date(2021, 6, 30)).sum()
     assert "immature_labels" in obligor.audit_spec(spec_of("immature_tail", cases)).to_json()
+
+
+def test_evaluating_only_open_cases_says_that_the_level_is_too_low(monkeypatch):
+    model, (new, _) = (
+        obligor.fit(spec_of("steady", applications("steady", 2000, 0)[0]), work=1),
+        next_period("steady", 500),
+    )
+    monkeypatch.setattr(
+        "obligor.cases.maturity.time.time", lambda: (new["applied"].max() - date(1969, 12, 31)).days * 86400
+    )
+    assert "only the ranking" in obligor.evaluate(model, new).summary["notes"][0]
 
 
 def test_a_horizon_that_ends_after_today_is_immature(monkeypatch):

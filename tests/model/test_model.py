@@ -58,6 +58,18 @@ def test_a_released_format_still_gives_its_scores_also_once_saved_again(folder, 
         assert_frame_equal(scores, pl.read_parquet(folder / "scores.parquet"), rel_tol=1e-6)
 
 
+def test_a_saved_model_still_recognises_its_training_cases():
+    folder = Path(__file__).parents[1] / "formats" / "3"
+    summary = obligor.evaluate(folder / "model", folder / "cases.parquet").summary
+    assert (summary["seen_cases"], summary["headline"]["cases"]) == (100, 150)
+
+
+def test_a_model_from_before_format_3_says_that_it_cannot_recognise_them():
+    folder = Path(__file__).parents[1] / "formats" / "2"
+    report = obligor.monitor_model(folder / "model", folder / "cases.parquet", {"rows": folder / "rows.parquet"})
+    assert "cannot recognise" in report.summary["notes"][0]
+
+
 @pytest.mark.parametrize("memory", [None, "1MB"])
 def test_a_format_1_model_keeps_its_stacked_rows_of_missing_values_also_in_partitions(memory, tmp_path):
     folder = Path(__file__).parents[1] / "formats" / "1-stacked"

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from obligor.api.judging import ModelLike, as_model, in_sample_notes, judged
+from obligor.cases.labels import IMMATURE
 from obligor.cases.sample import leave_out_immature, weighed_labels
 from obligor.execution.context import ExecutionContext, ExecutionOptions
 from obligor.model.plan import Sources
@@ -73,6 +74,9 @@ def evaluate(
         elif column:
             champion = floats(engine.database.cases.columns[column])
     leave_out_immature(engine.database, labels, weight, None)
+    if labels.left_out[IMMATURE].all() and not (plan.spec.cases.label or plan.spec.cases.events):
+        del labels.left_out[IMMATURE]
+        notes.append("No case's horizon has ended yet, so the bad rate is too low and only the ranking can be judged.")
     if champion is not None:
         labels.left_out["no champion score"] = np.isnan(champion)
     found, threshold = judged(model, engine, labels, weight, scores, reported), model.manifest.threshold
@@ -84,7 +88,8 @@ def evaluate(
         results["Periods"], summary["trend"] = assessment.by_period(scored)
     if champion is not None:
         if column and auroc(scored.targets.y, champion[found.cases]) < 0.5:
-            champion, notes = -champion, [f"A higher {column} goes with lower risk, so it was read as points."]
+            champion = -champion
+            notes.append(f"A higher {column} goes with lower risk, so it was read as points.")
         summary["comparison"], results["Swap sets"] = assessment.compare(scored, champion[found.cases], threshold)
         summary["champion"] = column or "the other model"
     inputs = paths_of(model.paths, other and other.paths, cases, tables)

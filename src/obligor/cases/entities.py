@@ -15,6 +15,7 @@ _LARGEST_SHARE = 0.02  # A value shared by more of the cases than this is a segm
 _MOST_CROWDED = 0.2
 _FEWEST_UNITS = 30
 _USUAL_CASES = 15  # Values with more cases on average are dealers or regions, whose bad rates a model may learn.
+_MOST_COMPARED = 20_000  # Pairs of columns. In a very wide table, codes are compared before numbers.
 _SURE = 4.5  # Standard errors.
 
 
@@ -75,16 +76,21 @@ def _customer_keys(database: Database, y: np.ndarray) -> list[list[str]]:
     """
     cases = database.cases
     frame = pl.DataFrame([column for name, column in cases.columns.items() if cases.schema.columns[name].is_feature])
-    found = []
-    for column in filter(_could_be_key, frame):
+    found, compared = [], 0
+    for column in sorted(
+        filter(_could_be_key, frame), key=lambda each: each.dtype.is_float() and not looks_like_id(each.name)
+    ):
         codes = codes_of([column])
         if _crowded_share(codes) <= _MOST_CROWDED:
             order = np.argsort(codes, kind="stable")
             is_same = codes[order[1:]] == codes[order[:-1]]
-            pairs = np.stack([order[:-1][is_same], order[1:][is_same]])
-            is_small = len(codes) <= _USUAL_CASES * (codes.max() + 1)
-            traits = _shared_traits(frame, column, pairs[:, :: 1 + pairs.shape[1] // 1000])
-            fate = _shared_fate(y[order], is_same) if is_small else 0.0
+            pairs, compared = np.stack([order[:-1][is_same], order[1:][is_same]]), compared + frame.width
+            traits = (
+                _shared_traits(frame, column, pairs[:, :: 1 + pairs.shape[1] // 1000])
+                if compared < _MOST_COMPARED
+                else 0
+            )
+            fate = _shared_fate(y[order], is_same) if len(codes) <= _USUAL_CASES * (codes.max() + 1) else 0.0
             if traits or fate > _SURE or looks_like_id(column.name):
                 found.append(((not traits, fate <= _SURE, not looks_like_id(column.name), -traits, -fate), column.name))
     return [[name] for _, name in sorted(found)]

@@ -1,6 +1,5 @@
 """LightGBM: boosting, DART, and forests."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +15,6 @@ from obligor.validation.metrics import logit
 _BASE = {"objective": "binary", "verbosity": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63}
 _BASE |= {"bin_construct_sample_cnt": 20_000, "feature_pre_filter": False, "bagging_freq": 1, "metric": "None"}
 _DART_ROUNDS, _FOREST_TREES = 200, 150
-_FOREST_SMOOTHING = 0.1
 _MOST_IDLE = 50  # Rounds in a row with no split.
 
 
@@ -117,9 +115,6 @@ class LightForest(LightBooster):
             "num_leaves": 255,
         }
         chosen = settings | task.settings
-        # Leaves with no bads would give far too low log-odds, so every outcome is drawn a little toward the bad rate.
-        y, rate = task.train.y, np.average(task.train.y, weights=task.train.weight)
-        task = replace(task, train=replace(task.train, y=y + _FOREST_SMOOTHING * (rate - y)))
         return cls._train(task, chosen, chosen.pop("trees", _FOREST_TREES), None)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
