@@ -15,3 +15,4 @@ class CheckPython(MetadataHookInterface):
                 f"'uv python install {wanted}' or from https://www.python.org/downloads/. Then run "
                 f"'python{wanted} -m venv .venv', and repeat this install with .venv/bin/pip."
             )
+        metadata["classifiers"] = [f"Programming Language :: Python :: {wanted}"]
