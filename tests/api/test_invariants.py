@@ -28,7 +28,9 @@ def test_noise_with_repeating_customers_scores_as_chance_also_after_retraining(l
     first = obligor.fit(spec, work=1, learners=[learner])
     again = obligor.fit(spec, work=1, learners=[learner], start_from=first)
     for result in (first, again, obligor.evaluate(again, cases)):
-        assert result.summary["headline"]["auroc_low"] <= 0.5 <= result.summary["headline"]["auroc_high"]
+        # Of this many 95% intervals, a few must miss. So each is widened to three standard errors.
+        headline = result.summary["headline"]
+        assert abs(headline["auroc"] - 0.5) <= 3 / 1.96 * (headline["auroc_high"] - headline["auroc"])
 
 
 def test_features_that_were_chosen_from_noise_do_not_spread_the_retrained_scores():

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from conftest import COMMAND, flat_cases, run
+from conftest import COMMAND, flat_cases, invoke, run
 
 import obligor
 from obligor.demo.lender import simulate
@@ -293,7 +293,7 @@ def test_one_table_needs_no_spec(tmp_path):
     arguments = "fit", tmp_path / "a.csv", "--target", "BAD", "--out", tmp_path / "model", "--work", "1"
     refused = run(*arguments)
     assert refused.returncode == 2 and "--positive" in refused.stderr
-    assert run(*arguments, "--positive", "Lost").returncode == 0
+    assert invoke(*arguments, "--positive", "Lost").exit_code == 0
     scores = obligor.load(tmp_path / "model").predict(frame)
     assert scores.columns == ["id", "probability"] and np.corrcoef(scores["probability"], truth)[0, 1] > 0.8
     assert obligor.fit(frame.to_pandas(), target="bad", work=1).predict(frame).equals(scores)

@@ -1,10 +1,15 @@
 """The budget, on a replaced clock."""
 
+from dataclasses import replace
+
 import pytest
 from conftest import flat_cases, flat_spec
 
 import obligor
+from obligor.learners import Learner
+from obligor.search import model_search
 from obligor.search.planner import Work
+from obligor.search.portfolio import portfolio
 
 CASES = flat_cases(3000)[0]
 
@@ -14,6 +19,8 @@ def one_core(monkeypatch):
     """The replaced clock adds up the work of all threads, as one core would."""
     for module in ("execution.threads", "search.planner", "search.model_search"):
         monkeypatch.setattr(f"obligor.{module}.CORES", 1)
+    # What a fit allows for imports would otherwise depend on the tests that ran before.
+    monkeypatch.setattr(Learner, "loading_seconds", 0.0)
 
 
 def tried(model):
@@ -29,11 +36,15 @@ def test_a_fit_keeps_its_budget_and_still_ships_a_model_of_all_cases(clock, seco
     assert obligor.evaluate(model, CASES).summary["headline"]["cases"] == len(CASES)
 
 
-def test_a_candidate_that_does_not_fit_is_skipped_and_the_run_can_be_repeated(clock):
+def test_a_candidate_that_does_not_fit_is_skipped_and_the_run_can_be_repeated(clock, monkeypatch):
+    def with_a_slow_third(*arguments):
+        return [replace(each, cost=1000) if at == 2 else each for at, each in enumerate(portfolio(*arguments))]
+
+    monkeypatch.setattr(model_search, "portfolio", with_a_slow_third)
     clock.tick = 0.003
     model = obligor.fit(flat_spec(CASES), budget=12, seed=5)
     options = dict(zip(*[iter(model.summary["repeat"]["options"].split())] * 2, strict=True))
-    assert Work.parse(options["--work"]).skipped
+    assert 3 in Work.parse(options["--work"]).skipped and "logistic" in tried(model)
     again = obligor.fit(
         flat_spec(CASES), budget=options["--budget"], seed=int(options["--seed"]), work=options["--work"]
     )

@@ -95,7 +95,7 @@ def test_a_shuffled_target_scores_as_chance_with_every_fitted_feature_on():
             {"kind": "neighbours", "columns": ["amount", "age"], "k": 3},
             {"kind": "row_model", "table": "payments"},
         ]
-        spec |= {"features": {"families": "all", "fitted": fitted}, "validation": {"scheme": "grouped"}}
+        spec |= {"features": {"families": "all", "fitted": fitted}, "validation": {"scheme": "grouped", "folds": 4}}
         model = obligor.fit(spec, work=2, seed=seed)
         assert model.manifest.holds_training_rows
         holdouts.append(model.summary["headline"]["auroc"])
