@@ -217,7 +217,7 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_scores(tmp_path
     torn.write_bytes(torn.read_bytes()[:-100])  # As a power cut leaves it.
     assert run(*arguments).returncode == 0
     cases = tmp_path / "new_applications.parquet"
-    subprocess.run([COMMAND, "fit", spec, "--work", "2", "--out", tmp_path / "whole"], check=True, capture_output=True)
+    assert run("fit", spec, "--work", "2", "--out", tmp_path / "whole").returncode == 0
     same(*(obligor.load(tmp_path / name).predict(cases) for name in ("model", "whole")))
     assert not [*own_scratch.glob("*/*.draft"), *own_scratch.glob("run-*")]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from obligor.execution.threads import share_cores
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
 
@@ -76,6 +77,16 @@ def test_keeps_a_constraint_against_the_data(name):
     model, raised = LEARNERS[name].fit(replace(TASK, monotone=np.array([0, 1, 0, 0, 0, 0]))), TEST.x.copy()
     raised[:, 1] += 0.5
     assert (model.predict(raised) >= model.predict(TEST.x) - 1e-9).all()
+
+
+def test_lightgbm_scores_with_the_thread_count_of_the_fits_beside_it(monkeypatch):
+    """The count is one for the whole process, and a higher one crashes a fit that is building its data."""
+    model, counts = fitted("lightgbm"), []
+    monkeypatch.setattr("obligor.learners.light.CORES", 64)
+    monkeypatch.setattr(model.booster, "predict", lambda x, num_threads, **_: counts.append(num_threads))
+    given = share_cores(lambda _, threads: (model.predict(TEST.x), threads)[1], range(4))
+    model.predict(TEST.x)
+    assert counts == [*given, 64]
 
 
 def rare(seed):

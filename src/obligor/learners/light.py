@@ -1,5 +1,7 @@
 """LightGBM: boosting, DART, and forests."""
 
+import threading
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from obligor.execution.folders import Attachment
 from obligor.execution.limits import CORES
+from obligor.execution.threads import threads_for
 from obligor.learners.paths import Paths
 from obligor.learners.protocol import Data, Task
 from obligor.validation.metrics import logit
@@ -15,6 +18,7 @@ from obligor.validation.metrics import logit
 _BASE = {"objective": "binary", "verbosity": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63}
 _BASE |= {"bin_construct_sample_cnt": 20_000, "feature_pre_filter": False, "bagging_freq": 1, "metric": "None"}
 _DART_ROUNDS, _FOREST_TREES = 200, 150
+_SCORING = threading.Lock()
 _MOST_IDLE = 50  # Rounds in a row with no split.
 
 
@@ -40,7 +44,7 @@ class LightBooster:
 
     @classmethod
     def _train(cls, task: Task, chosen: dict[str, Any], rounds: int, valid: Data | None) -> Self:
-        settings = _BASE | chosen | {"seed": task.seed, "num_threads": task.threads}
+        settings = _BASE | chosen | {"seed": task.seed, "num_threads": threads_for(task.threads)}
         if task.monotone is not None:
             settings["monotone_constraints"] = task.monotone.tolist()
         if valid:
@@ -70,14 +74,17 @@ class LightBooster:
         return Attachment(".lightgbm.txt", self.text.encode())
 
     def _run(self, x: np.ndarray, **options: Any) -> np.ndarray:
-        return np.asarray(self.booster.predict(_whole(x), num_threads=CORES if len(x) > 200 else 1, **options))
+        # Outside a fit, as in the service, calls with different thread counts must take turns.
+        with nullcontext() if threads_for(0) else _SCORING:
+            threads = threads_for(CORES if len(x) > 200 else 1)
+            return np.asarray(self.booster.predict(_whole(x), num_threads=threads, **options))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self._run(x, raw_score=True)
 
     def shap_values(self, x: np.ndarray, threads: int) -> np.ndarray:
         """Exact tree SHAP values, without the constant."""
-        return np.asarray(self.booster.predict(_whole(x), pred_contrib=True, num_threads=threads))[:, :-1]
+        return np.asarray(self.booster.predict(_whole(x), pred_contrib=True, num_threads=threads_for(threads)))[:, :-1]
 
     @cached_property
     def _paths(self) -> Paths:
