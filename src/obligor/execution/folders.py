@@ -51,9 +51,10 @@ class Attachment:
         if not isinstance(name, str) or not _ATTACHMENT.fullmatch(name):
             raise ValueError(f"{name!r:.60} is not the name of a model's file")
         path = info.context["folder"] / name
-        if not path.is_file() or (attachment := cls(name[32:], path.read_bytes())).file_name != name:
-            raise ModelError(f"the model's file {path} is missing or damaged; copy the folder again, or refit")
-        return attachment
+        with suppress(FileNotFoundError):
+            if (attachment := cls(name[32:], path.read_bytes())).file_name == name:
+                return attachment
+        raise ModelError(f"the model's file {path} is missing or damaged; copy the folder again, or refit")
 
 
 def is_model_file(name: str) -> bool:

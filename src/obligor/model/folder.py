@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -138,16 +139,22 @@ def read_folder(folder: Path) -> Contents:
     """The old model or the new one, also while the folder is being replaced."""
     while True:
         with locked(folder, to_write=False):
-            body = _read_manifest(folder)
-            checksum = body.get("checksum")
+            before = _version(folder)
             try:
-                return _contents(folder, body)
-            except (ModelError, OSError) as error:
+                return _contents(folder, _read_manifest(folder))
+            except OSError as error:
+                raise ModelError(f"cannot read {folder}: {error}") from None
+            except ModelError:
                 # A lock does not hold back a tool that swaps whole folders, and some file systems have none.
-                if _read_manifest(folder).get("checksum") == checksum:
-                    raise (
-                        error if isinstance(error, ModelError) else ModelError(f"cannot read {folder}: {error}")
-                    ) from None
+                if _version(folder) == before:
+                    raise
+
+
+def _version(folder: Path) -> tuple[int, int] | None:
+    """What changes whenever the manifest is replaced, even by an equal one."""
+    with suppress(OSError):
+        return (facts := (folder / MANIFEST).stat()).st_ino, facts.st_mtime_ns
+    return None
 
 
 def _contents(folder: Path, body: dict[str, Any]) -> Contents:
@@ -164,6 +171,9 @@ def _contents(folder: Path, body: dict[str, Any]) -> Contents:
         raise ModelError(
             f"{folder / MANIFEST} cannot be read at {'.'.join(map(str, first['loc']))}: {first['msg']}"
         ) from None
-    documents = {name: (folder / name).read_bytes() for name in DOCUMENTS if (folder / name).is_file()}
+    documents = {}
+    for name in DOCUMENTS:
+        with suppress(FileNotFoundError):
+            documents[name] = (folder / name).read_bytes()
     files = [file for file in folder.absolute().iterdir() if is_model_file(file.name)]
     return Contents(manifest, documents, wording_in(folder), checksum, files)
