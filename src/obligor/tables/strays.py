@@ -1,0 +1,23 @@
+"""Tell the bulk of a column from its few strays, so that no single cell decides what the column means."""
+
+import numpy as np
+
+from obligor.spec import DAY
+
+STRAYS = 0.05  # Up to this share of a column's cells may be mistakes.
+
+
+def bulk_end(times: np.ndarray) -> int:
+    """The newest of these times, in microseconds, leaving out a few that lie far beyond the rest. None may be missing.
+
+    Far means after a gap that the later half of the rows does not come near, so a thin but unbroken tail counts.
+    """
+    days = times // DAY
+    first = days.min()
+    counts = np.bincount(days - first)
+    seen = np.flatnonzero(counts)
+    middle, last = np.searchsorted(counts[seen].cumsum(), [len(times) / 2, len(times) - int(STRAYS * len(times))])
+    gaps = np.diff(seen)
+    usual = gaps[max(0, min(middle, last - 10)) : last].max(initial=0)
+    far = np.flatnonzero(gaps[last:] > max(3 * usual, np.clip(seen[last] - seen[0], 7, 45)))
+    return int(times[days <= first + seen[last + far[0]]].max() if len(far) else times.max())
