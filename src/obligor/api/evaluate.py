@@ -1,5 +1,6 @@
 """Judge a fitted model on labelled cases, alone or against another score."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -25,6 +26,7 @@ def evaluate(
     tables: Sources | None = None,
     *,
     against: str | ModelLike | None = None,
+    allow_stale: Collection[str] = (),
     **options: Unpack[ExecutionOptions],
 ) -> Report:
     """Judge a model on labelled cases.
@@ -41,6 +43,8 @@ def evaluate(
         Sources by table name. Those left out are read from where the spec had them.
     against
         The champion: a column of the cases that holds points or risk, or another model.
+    allow_stale
+        Tables to accept though they look out of date or incomplete.
     **options
         `memory`, `scratch` and `spark`, as for `fit`.
 
@@ -64,12 +68,14 @@ def evaluate(
     also = [*reported["segments"], *reported["protected"], *((CASES, name) for name in model.summary["entity"])]
     champion, notes = None, []
     with ExecutionContext(**options, keeps_work=False) as context:
-        engine = plan.open(
-            cases, tables, with_labels=True, also=[*also, *([(CASES, column)] if column else [])], context=context
-        )
+        also += [(CASES, column)] if column else []
+        engine = plan.open(cases, tables, allow_stale=allow_stale, with_labels=True, also=also, context=context)
         (labels, weight), scores = weighed_labels(engine, need_both=False), model.unseen_log_odds(engine)
         if other:
-            champion, is_seen = other.unseen_log_odds(other.plan.open(cases, tables, context=context))
+            lifted = set(allow_stale) & set(other.plan.spec.blocks)
+            champion, is_seen = other.unseen_log_odds(
+                other.plan.open(cases, tables, allow_stale=lifted, context=context)
+            )
             notes += in_sample_notes(other, champion, is_seen, "The champion")
         elif column:
             champion = floats(engine.database.cases.columns[column])

@@ -1,7 +1,8 @@
 """Features without a model."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -24,7 +25,12 @@ _MATRIX_COPIES = 4  # While it becomes a frame and is written, with room for the
 
 
 def build_features(
-    spec: SpecLike | Any, cases: Any = None, tables: Any = None, **options: Unpack[ExecutionOptions]
+    spec: SpecLike | Any,
+    cases: Any = None,
+    tables: Any = None,
+    *,
+    allow_stale: Collection[str] = (),
+    **options: Unpack[ExecutionOptions],
 ) -> pl.DataFrame:
     """Compute the features that a spec proposes, or those that a model reads. The target is never read.
 
@@ -32,8 +38,8 @@ def build_features(
     ----------
     spec
         A TOML file, a dictionary or a `Spec`; or a model, or its folder.
-    cases, tables
-        With a model: the cases, and sources by table name, as for `Model.predict`.
+    cases, tables, allow_stale
+        With a model: as for `Model.predict`.
     **options
         `memory`, `scratch` and `spark`, as for `fit`.
 
@@ -48,8 +54,7 @@ def build_features(
     True
     """
     with ExecutionContext(**options) as context:
-        engine, nodes = planned(spec_or_model(spec), cases, tables, context)
-        return engine.database.ids.hstack(engine.compute(nodes).to_frame().get_columns())
+        return planned(spec_or_model(spec), cases, tables, allow_stale, context).whole()
 
 
 def spec_or_model(given: SpecLike | Any) -> Spec | Model:
@@ -60,29 +65,47 @@ def spec_or_model(given: SpecLike | Any) -> Spec | Model:
     return given if hasattr(given, "manifest") else load_spec(given)  # type: ignore[return-value]
 
 
-def planned(spec: Spec | Model, cases: Any, tables: Any, context: ExecutionContext) -> tuple[Engine, list[Node]]:
+@dataclass
+class FeatureJob:
+    engine: Engine
+    nodes: list[Node]
+    program: Program
+    to_frame: Callable[[Matrix], pl.DataFrame] = Matrix.to_frame
+
+    def whole(self) -> pl.DataFrame:
+        return self.engine.database.ids.hstack(self.to_frame(self.engine.compute(self.program)).get_columns())
+
+    def batches(self, context: ExecutionContext) -> Iterator[pl.DataFrame]:
+        """The rows of `whole`: all at once where they fit, as that is faster."""
+        ids, done = self.engine.database.ids, 0
+        is_small = not context.is_in_use and _MATRIX_COPIES * 4 * len(self.nodes) * ids.height < context.memory
+        if is_small or not self.nodes:
+            yield self.whole()
+            return
+        for frame in self.engine.in_batches(self.program, self.to_frame):
+            yield ids.slice(done, frame.height).hstack(frame.get_columns())
+            done += frame.height
+
+
+def planned(
+    spec: Spec | Model, cases: Any, tables: Any, allow_stale: Collection[str], context: ExecutionContext
+) -> FeatureJob:
     step("Reading the tables")
     if not isinstance(spec, Spec):
-        engine, nodes = spec.plan.open(cases, tables, context=context), spec.plan.features
+        engine = spec.plan.open(cases, tables, allow_stale=allow_stale, context=context)
+        job = FeatureJob(engine, spec.plan.features, spec.plan.program)
+        if spec.manifest.scorecard:  # Its SQL reads this table, and must give the same points.
+            job.program, job.to_frame = spec.program, spec.screen.replaced
     elif cases is not None or tables:
         raise SpecError("other cases or tables go with a model; with a spec, change its sources")
     else:
         engine, _ = load_cases(spec, context)
-        nodes = (proposal := propose(engine)).nodes
+        proposal = propose(engine)
+        job = FeatureJob(engine, proposal.nodes, Program(proposal.nodes, engine.database.schema))
         for note in [*engine.database.notes, *proposal.notes]:
             notice(note)
-    step(f"Computing {len(nodes):,} features for {engine.database.cases.height:,} cases")
-    return engine, nodes
-
-
-def feature_batches(engine: Engine, nodes: list[Node], context: ExecutionContext) -> Iterator[pl.DataFrame]:
-    """The rows of `build_features`: all at once where they fit, as that is faster."""
-    ids, program, done = engine.database.ids, Program(nodes, engine.database.schema), 0
-    is_small = not context.is_in_use and _MATRIX_COPIES * 4 * len(nodes) * ids.height < context.memory
-    is_small |= not nodes
-    for frame in [engine.compute(program).to_frame()] if is_small else engine.in_batches(program, Matrix.to_frame):
-        yield (ids if is_small else ids.slice(done, frame.height)).hstack(frame.get_columns())
-        done += frame.height
+    step(f"Computing {len(job.nodes):,} features for {engine.database.cases.height:,} cases")
+    return job
 
 
 def descriptions(nodes: list[Node]) -> pl.DataFrame:

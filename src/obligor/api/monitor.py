@@ -76,7 +76,7 @@ def _monitored(
     has_labels = has_labels or (not own.target_table and fold(own.target or "") in present)
     also = [(CASES, name) for name in [*model.summary["entity"], own.weight] if name and fold(name) in present]
     engine = model.plan.open(
-        cases, tables, allow_stale=list(model.plan.spec.tables), with_labels=has_labels, also=also, context=context
+        cases, tables, allow_stale=list(model.plan.spec.blocks), with_labels=has_labels, also=also, context=context
     )
     if not engine.database.cases.height:
         raise DataError("there are no cases to monitor; check the file")

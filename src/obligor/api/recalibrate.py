@@ -8,6 +8,7 @@ from obligor.api.judging import ModelLike, as_model, judged
 from obligor.cases.labels import Labels
 from obligor.cases.sample import load_sample
 from obligor.cases.scored import reported_columns, scored_cases
+from obligor.engine.presence import measure_presence
 from obligor.errors import DataError, SpecError
 from obligor.execution.context import ExecutionContext, ExecutionOptions
 from obligor.model.calibration import calibrate
@@ -71,7 +72,12 @@ def recalibrate(
             for name, link in checked.tables.items()
             if name in model.plan.needed and not link.is_made_at_fit
         }
-        log_odds, is_seen = model.unseen_log_odds(_reading_as(model.plan, checked).open(cases, tables, context=context))
+        # These cases are the new standard for how many have rows, so they are measured rather than checked.
+        engine = (
+            _reading_as(model.plan, checked).model_copy(update={"presence": []}).open(cases, tables, context=context)
+        )
+        log_odds, is_seen = model.unseen_log_odds(engine)
+        presence = measure_presence(engine, model.plan.features, model.manifest.contract.watched(model.plan.features))
     scores = (log_odds, is_seen) if checked.cases.events else (log_odds[sample.usable], is_seen[sample.usable])
     found = judged(model, sample.engine, Labels(sample.targets.y), sample.targets.weight, scores, {})
     targets, log_odds = found.scored.targets, found.scored.log_odds
@@ -105,6 +111,7 @@ def recalibrate(
         assessment.operating_tables(scored, scale.threshold, model.manifest.grades),
     )
     changes = _rescaled(model.manifest, slope, intercept) | {"threshold": scale.threshold, "summary": summary}
+    changes["plan"] = model.plan.model_copy(update={"presence": presence})
     recalibrated = Model(Contents(model.manifest.model_copy(update=changes), documents(report), model.explainer.edited))
     if out is not None:
         recalibrated.save(out)
@@ -131,6 +138,7 @@ def _rescaled(manifest: Manifest, slope: float, intercept: float) -> dict[str, A
     moved = score.model_copy(update={"edges": [slope * edge + intercept for edge in score.edges]})
     return {
         "blend": manifest.blend.rescaled(slope, intercept),
+        "contract": manifest.contract.rescaled(slope),
         "seen": manifest.seen and manifest.seen.rescaled(slope, intercept),
         "baseline": Baseline(
             log_odds=slope * old.log_odds + intercept, contributions=contributions, error=slope * old.error

@@ -30,6 +30,9 @@ OutFile = Annotated[Path, Option(metavar="FILE", help="Where to write. Its endin
 Tables = Annotated[
     list[str] | None, Option("--table", metavar="NAME=SOURCE", help="Read a table from here. May be repeated.")
 ]
+AllowStale = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Accept this table though it looks out of date or incomplete.")
+]
 Memory = Annotated[
     str | None, Option(metavar="SIZE", help="The most memory to use, such as 4GB. Default: 70% of what is free.")
 ]
@@ -101,6 +104,7 @@ def features(
     out: OutFile,
     cases: Annotated[str | None, Option(metavar="FILE", help="With a model: the cases.")] = None,
     table: Tables = None,
+    allow_stale: AllowStale = None,
     describe: Annotated[Path | None, Option(metavar="FILE", help="Also write each feature's description here.")] = None,
     memory: Memory = None,
     spark: Spark = None,
@@ -108,7 +112,7 @@ def features(
 ) -> None:
     """Write the features that a spec proposes, or those that a model reads."""
     with working():
-        from obligor.api.features import descriptions, feature_batches, planned, spec_or_model
+        from obligor.api.features import descriptions, planned, spec_or_model
         from obligor.execution.context import ExecutionContext
         from obligor.sources.outputs import check_are_distinct, paths_of
         from obligor.sources.writing import writer_for
@@ -120,11 +124,11 @@ def features(
         check_are_distinct(out, describe)
         write, write_descriptions = writer_for(out, inputs), describe and writer_for(describe, inputs)
         with ExecutionContext(memory, spark, scratch) as context:
-            engine, nodes = planned(subject, cases, _sources(table), context)
-            count = write(feature_batches(engine, nodes, context))
+            job = planned(subject, cases, _sources(table), allow_stale or (), context)
+            count = write(job.batches(context))
         if write_descriptions:
-            write_descriptions(descriptions(nodes))
-    print(f"Wrote {len(nodes):,} features for {count:,} cases to {out}")
+            write_descriptions(descriptions(job.nodes))
+    print(f"Wrote {len(job.nodes):,} features for {count:,} cases to {out}")
 
 
 @app.command()
@@ -226,7 +230,7 @@ def predict(
     table: Tables = None,
     reasons: Annotated[bool, Option("--reasons", help="Add the decision, and up to four adverse reasons.")] = False,
     decisions: Annotated[
-        bool, Option("--decisions", help="Add the points, the grade, and approve or decline.")
+        bool, Option("--decisions", help="Add the points, the grade, the decision and the flags.")
     ] = False,
     peers: Annotated[str | None, Option(metavar="FILE", help="Take statistics within groups from these cases.")] = None,
     cutoff: Annotated[
@@ -236,9 +240,7 @@ def predict(
     top_per: Annotated[
         str | None, Option(metavar="COLUMN", help="With --top: the customer. Default: the first id column.")
     ] = None,
-    allow_stale: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Accept this table though it ends long before the cutoffs.")
-    ] = None,
+    allow_stale: AllowStale = None,
     swap: Annotated[
         list[str] | None, Option(metavar="OLD=NEW", help="Replace this piece of every table's path. May be repeated.")
     ] = None,
@@ -295,6 +297,7 @@ def evaluate(
     model: ModelFolder,
     cases: Annotated[str, Option(metavar="FILE", help="Cases with their outcomes.")],
     table: Tables = None,
+    allow_stale: AllowStale = None,
     against: Annotated[
         str | None, Option(metavar="COLUMN|MODEL", help="The champion: a score column of the cases, or a model.")
     ] = None,
@@ -311,6 +314,7 @@ def evaluate(
             cases,
             _sources(table),
             against=against,
+            allow_stale=allow_stale or (),
             memory=memory,
             spark=spark,
             scratch=scratch,
@@ -352,9 +356,7 @@ def serve(
     table: Tables = None,
     cases: Annotated[str | None, Option(metavar="FILE", help="Cases that can then be scored by their id.")] = None,
     peers: Annotated[str | None, Option(metavar="FILE", help="Take statistics within groups from these cases.")] = None,
-    allow_stale: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Accept this table though it ends long before the cutoffs.")
-    ] = None,
+    allow_stale: AllowStale = None,
     workers: Annotated[int, Option(min=1, max=256, help="How many processes.")] = 1,
     log: Annotated[str | None, Option(metavar="FILE", help="Append each decision here, as a line of JSON.")] = None,
 ) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from obligor.encoders.base import Encoder, EncoderData, group_keys
+from obligor.engine.combining import WORD
 from obligor.engine.core import Matrix
-from obligor.engine.values import WORD
 
 _WORD_PRIOR = 100
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from pydantic import BaseModel
 
 from obligor.engine.core import Engine
@@ -12,9 +13,10 @@ from obligor.errors import DataError
 from obligor.spec import DAY, Duration
 from obligor.tables.database import Database
 from obligor.tables.roles import time_column
+from obligor.tables.strays import bulk_end
 from obligor.tables.table import micros
 
-_BY_CHANCE = 1e-3
+_BY_CHANCE = 1e-4
 _LEAST_DORMANT = 0.05  # A floor on the chance that one customer is dormant, even if none was in training.
 
 
@@ -69,6 +71,8 @@ class Freshness(BaseModel):
     """The 99th percentile of the time from the whole table's newest visible row to a cutoff."""
     key_lags: list[float]
     """Percentiles 0 to 100 of the time from a case's own newest row to its cutoff."""
+    end_lags: list[float] | None = None
+    """The same, to the latest cutoff of all. It is long where customers come and go."""
 
 
 def measure_freshness(engine: Engine, names: Collection[str]) -> dict[str, Freshness]:
@@ -77,16 +81,30 @@ def measure_freshness(engine: Engine, names: Collection[str]) -> dict[str, Fresh
         if name not in names or not (time := time_column(link)):
             continue
         view = engine.sample_engine(name).view
-        slices = view.slices(name, *_queries(view, name))
+        groups, case = _queries(view, name)
+        slices = view.slices(name, groups, case)
         if not (seen := slices.end > slices.start).any():
             continue
         limits = view.limits(name, time, slices.case, lag=link.lag)[seen]
         times = np.sort(micros(view.tables[name].columns[time]))
+        whole = view.whole_slices(name, groups, case)
+        end = bulk_end(limits)
+        before_end = whole.time[whole.first_from(whole.time, np.full(len(case), end))[seen] - 1]
         found[name] = Freshness(
             table_lag=np.quantile(limits - times[np.searchsorted(times, limits) - 1], 0.99) / DAY,
-            key_lags=(np.percentile(limits - slices.time[slices.end[seen] - 1], np.arange(101)) / DAY).tolist(),
+            key_lags=_percentiles(limits - slices.time[slices.end[seen] - 1]),
+            end_lags=_percentiles((end - before_end)[limits <= end]),
         )
     return found
+
+
+def _percentiles(lags: np.ndarray) -> list[float]:
+    return (np.percentile(lags, np.arange(101)) / DAY).tolist()
+
+
+def _share_dormant(percentiles: list[float], lag: np.ndarray | float) -> np.ndarray:
+    """The share of keys that had no row for at least this many days."""
+    return np.maximum(1 - np.searchsorted(percentiles, lag) / len(percentiles), _LEAST_DORMANT)
 
 
 @dataclass(frozen=True)
@@ -114,17 +132,24 @@ def check_freshness(view: View, name: str, usual: Freshness, extent: Extent | No
         )
     if extent is None or not len(cases):
         return
-    lag = (view.limits(name, time_column(link) or "", cases, lag=link.lag).max() - extent.newest) / DAY
+    lags = (view.limits(name, time_column(link) or "", cases, lag=link.lag) - extent.newest) / DAY
+    lag = lags[latest := int(lags.argmax())]
     if link.max_staleness:
         is_stale = lag > Duration.parse(link.max_staleness).days
     elif is_stale := lag > usual.table_lag + max(7, usual.table_lag / 2):
-        is_stale = max(np.mean(np.array(usual.key_lags) >= lag), _LEAST_DORMANT) ** extent.keys < _BY_CHANCE
+        # A later row could have come from any key of the table, or from a case with a later cutoff.
+        of_table = np.log(_share_dormant(usual.end_lags or usual.key_lags, lag)) * extent.keys
+        keys = view.database.cases.columns[next(iter(view.spec.tables[view.spec.path(name)[0]].key))]
+        by_key = pl.DataFrame({"key": keys, "lag": lags}).group_by("key").max()["lag"].to_numpy()
+        of_cases = np.log(_share_dormant(usual.key_lags, by_key)).sum() * min(extent.keys / len(by_key), 1)
+        is_stale = min(of_table, of_cases) < np.log(_BY_CHANCE)
     if is_stale:
         limit = (
             f"a max_staleness of {link.max_staleness}" if link.max_staleness else f"{usual.table_lag:,.0f} in training"
         )
         raise DataError(
             f"table {name!r} looks out of date: its newest row ({np.datetime64(extent.newest // DAY, 'D')}) is "
-            f"{lag:,.0f} days before the latest cutoff, against {limit}, so everyone would "
-            f"look dormant. Pass a newer extract with --table {name}=FILE, or --allow-stale {name} if the gap is real"
+            f"{lag:,.0f} days before the latest cutoff, against {limit}, so everyone would look dormant. That "
+            f"cutoff is in row {latest + 1:,} of the cases. Correct it, or pass a newer extract with "
+            f"--table {name}=FILE, or add --allow-stale {name} if the gap is real"
         )

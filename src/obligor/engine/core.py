@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from obligor.engine import kernels
+from obligor.engine.combining import as_series
 from obligor.engine.lanes import WIDTH
 from obligor.engine.links import numbered, order_rows
 from obligor.engine.program import ColumnsJob, HistoryJob, Program, SubsetJob
 from obligor.engine.rows import Rows, Slices
-from obligor.engine.values import ValueReader, as_series
+from obligor.engine.values import ValueReader
 from obligor.engine.visibility import View
 from obligor.execution.limits import CORES
 from obligor.execution.progress import tick

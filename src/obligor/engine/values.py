@@ -1,20 +1,19 @@
 """A feature's value for each of a set of rows. Every time rule for a row's other dates is enforced here."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
 from obligor.engine import kernels
+from obligor.engine.combining import Combiner, by_category
 from obligor.engine.lanes import WIDTH
 from obligor.engine.rows import Rows
 from obligor.engine.visibility import View
 from obligor.errors import SpecError
 from obligor.execution.threads import thread_map
-from obligor.features.combinations import COMBINATIONS
-from obligor.features.plan import Combine, Condition, Field, Formula, Node, Probe, Same
+from obligor.features.plan import Condition, Field, Node, Probe, Same
 from obligor.spec import CASES, DAY
 from obligor.tables.expressions import CUTOFF, evaluate, holds, inputs
 from obligor.tables.parsing import matches
@@ -22,40 +21,26 @@ from obligor.tables.roles import time_column
 from obligor.tables.table import NO_TIME, codes_in, floats, micros, with_nan
 from obligor.tables.text import FEW, as_text
 
-WORD = r"[^\W\d_]{2,}"
 _MANY_ROWS = 1 << 16
 _CHUNK = 1 << 18  # Rows that stay in the cache between Polars and a kernel.
 
 
-class ValueReader:
-    """Computes features row by row. Any aggregates that they use must already be in `rows.known`."""
+class ValueReader(Combiner):
+    """Reads features from the tables. Any aggregates that they use must already be in `rows.known`."""
 
     def __init__(self, view: View) -> None:
         self.view, self.tables = view, view.tables
-        self.given_levels: dict[str, list[str]] = {}
-        """The levels of aggregates that were computed in partitions."""
+        super().__init__({})
 
-    def values(self, node: Node, rows: Rows) -> np.ndarray:
-        """A fresh float64 array, with NaN for missing and categories as positions in `levels`."""
-        if node.name in rows.known:
-            return rows.known[node.name].astype(np.float64)
+    def _computed(self, node: Node, rows: Rows) -> np.ndarray:
         match node:
             case Field():
                 return self._field(node, self.view.look_up(rows, node.table) if node.table != rows.table else rows)
-            case Probe():
-                return self._probe(node, rows)
             case Condition():
                 return self._condition(node.sql, rows)
             case Same():
                 return self._same(node, rows)
-            case Combine():
-                return self._combine(node, rows)
-            case Formula():
-                named = {name: self.series(part, rows) for name, part in zip(inputs(node.sql), node.of, strict=True)}
-                if not (result := evaluate(node.sql, named, len(rows))).dtype.is_float():
-                    raise SpecError(f"features.combine.{node.label}: the expression must give a number")
-                return floats(result).copy()
-        raise AssertionError(f"{node.name} was not computed first")
+        return super()._computed(node, rows)
 
     def block(self, columns: Sequence[Node | None], rows: Rows) -> np.ndarray:
         """Up to WIDTH features side by side, as the kernels take them. None gives ones, for counting rows."""
@@ -90,17 +75,7 @@ class ValueReader:
         return block
 
     def levels(self, node: Node) -> list[str]:
-        """The sorted categories that a categorical feature's codes stand for."""
-        if node.name in self.given_levels:
-            return self.given_levels[node.name]
-        if isinstance(node, Field):
-            return self.tables[node.table].coded(node.column)[1]
-        if isinstance(node, Combine):
-            return sorted({level for part in node.of for level in self.levels(part)})
-        return self.levels(node.parts[0])
-
-    def series(self, node: Node, rows: Rows) -> pl.Series:
-        return as_series(node.name, self.values(node, rows), self.levels(node) if node.is_categorical else None)
+        return self.tables[node.table].coded(node.column)[1] if isinstance(node, Field) else super().levels(node)
 
     def _field(self, field: Field, rows: Rows) -> np.ndarray:
         table = self.tables[field.table]
@@ -161,7 +136,7 @@ class ValueReader:
             if len(levels) < len(rows):  # Evaluate once per category, not once per row.
                 with suppress(SpecError):  # A category that fails a cast may be on no row that these cases see.
                     answers = holds(sql, {read[0]: pl.Series([*levels, None], dtype=pl.String)}, len(levels) + 1)
-                    return _by_category(answers.to_numpy(), rows.numbers(codes))
+                    return by_category(answers.to_numpy(), rows.numbers(codes))
         return holds(sql, self._inputs(sql, rows), len(rows)).to_numpy().astype(float)
 
     def _probe(self, probe: Probe, rows: Rows) -> np.ndarray:
@@ -170,23 +145,12 @@ class ValueReader:
             table = self.tables[field.table]
             rows = self.view.look_up(rows, field.table)
             return (rows.numbers(table.joined(field.column, cleaned=False)) == value) * 1.0
-        values = self.values(field, rows)
-        if probe.test == "missing":
-            return np.isnan(values) * 1.0
-        if probe.test == "nonzero":
-            return np.abs(np.sign(values))
         if probe.test == "within":
             assert rows.case is not None
             clock = self.view.clock
-            return (values <= ((clock.now - clock.back(str(value))) / DAY)[clock.moment[rows.case]]) * 1.0
-        levels = self.levels(field)
-        if probe.test == "is":
-            code = levels.index(str(value)) if value in levels else -1
-            return np.where(np.isnan(values), np.nan, values == code)
-        reading: Callable[[str], float] = len
-        if probe.test == "has":
-            reading = lambda text: str(value) in text and value in re.findall(WORD, text)  # noqa: E731
-        return _by_category(np.array([*map(reading, levels), 0]), values)
+            days = (clock.now - clock.back(str(value))) / DAY
+            return (self.values(field, rows) <= days[clock.moment[rows.case]]) * 1.0
+        return super()._probe(probe, rows)
 
     def _same(self, same: Same, rows: Rows) -> np.ndarray:
         assert rows.case is not None
@@ -195,27 +159,3 @@ class ValueReader:
         if own.dtype != case.dtype or own.dtype == pl.String:
             own, case = (as_text(side).str.to_lowercase() for side in (own, case))
         return (own == case).fill_null(False).to_numpy().astype(float)
-
-    def _combine(self, node: Combine, rows: Rows) -> np.ndarray:
-        parts = np.stack([self.values(part, rows) for part in node.of])
-        if node.is_categorical:
-            for at, part in enumerate(node.of):
-                parts[at] = codes_in(self.series(part, rows), self.levels(node))
-        with np.errstate(all="ignore"):
-            if node.scales:
-                centres, spreads = np.array(node.scales).T
-                parts = (parts - centres[:, None]) / spreads[:, None]
-            result = COMBINATIONS[node.op].apply(parts)
-        result[np.isinf(result)] = np.nan
-        return result
-
-
-def _by_category(answers: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Look up each row's code in `answers`, which has one entry per level and a last one for nulls."""
-    return answers.astype(float).take(np.fmin(codes, len(answers) - 1).astype(np.int64))
-
-
-def as_series(name: str, values: np.ndarray, levels: list[str] | None) -> pl.Series:
-    """A feature's values as users see them: null for missing, and categories as text."""
-    series = pl.Series(name, values, nan_to_null=True)
-    return series if levels is None else pl.Series(name, levels, pl.String).gather(series.cast(pl.Int64))

@@ -8,19 +8,20 @@ from itertools import pairwise
 
 import numpy as np
 
+from obligor.engine.combining import WORD
 from obligor.engine.core import Engine
 from obligor.engine.rows import Rows, Slices
 from obligor.engine.sampling import SAMPLE_ROWS
-from obligor.engine.values import WORD
 from obligor.features.plan import Field
 from obligor.spec import CASES, DAY, Duration
 from obligor.tables.database import Database
-from obligor.tables.parsing import matches
+from obligor.tables.parsing import ColumnParser, matches
 from obligor.tables.roles import time_column
 from obligor.tables.table import floats
 
 _DAY_WINDOWS = ["1d", "7d", "14d", "30d", "90d", "180d", "1y", "2y", "5y"]
 _MONTH_WINDOWS = ["1mo", "3mo", "6mo", "1y", "2y", "5y"]
+_MOST_CODES = 12  # At each end of a column.
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|key)$|^(sk_)?id[\W_])|[a-z](Id|ID|Idx)$")
 
 
@@ -122,18 +123,28 @@ class ColumnProfile:
 
 
 def find_sentinels(values: np.ndarray, counts: np.ndarray) -> list[float]:
-    """Repeated whole numbers that stand far outside all other values, or a few negative codes below a count."""
+    """Repeated whole numbers that stand far outside all other values, and negative codes below a count."""
     is_code = (values % 1 == 0) & (values != 0) & (counts >= 3)
+    high = _far_codes(values, counts, is_code)
+    end = len(values) - high
+    low = _far_codes(-values[:end][::-1], counts[:end][::-1], is_code[:end][::-1])
     negative = int((values < 0).sum())
-    if 0 < negative <= 3 and len(values) > 23 and is_code[:negative].all():
-        return values[:negative].tolist()
-    for taken in (1, 2, 3):
-        for odd, rest in ((slice(-taken, None), values[:-taken]), (slice(taken), values[taken:])):
-            if len(rest) >= 8 and is_code[odd].all() and counts[odd].sum() >= max(5, counts.sum() / 1000):
-                gap = max(values[odd].min() - rest[-1], rest[0] - values[odd].max())
-                if gap > 3 * (rest[-1] - rest[0]):
-                    return values[odd].tolist()
-    return []
+    # A longer run that leads straight up to zero is part of the scale, as days paid early are.
+    are_apart = negative <= 3 or (negative <= _MOST_CODES and values[negative - 1] < -1)
+    if negative and are_apart and len(values) - negative > 20 and is_code[:negative].all():
+        low = negative
+    return [*values[:low].tolist(), *values[end:].tolist()]
+
+
+def _far_codes(values: np.ndarray, counts: np.ndarray, is_code: np.ndarray) -> int:
+    """How many of the highest values are codes."""
+    for taken in range(min(_MOST_CODES, len(values) - 8, max(3, len(values) // 3)), 0, -1):
+        rest = values[:-taken]
+        lowest = rest[min(int((rest < 0).sum()), _MOST_CODES, len(rest) - 8)]  # Codes below must not widen the span.
+        is_far = values[-taken] - rest[-1] > 3 * (rest[-1] - lowest)
+        if is_far and is_code[-taken:].all() and counts[-taken:].sum() >= max(5, counts.sum() / 1000):
+            return taken
+    return 0
 
 
 class Profile:
@@ -166,7 +177,9 @@ class Profile:
         if field.column in table.uncleaned:
             before = self.engine.view.look_up(self.rows, field.table).numbers(table.uncleaned[field.column])
             blanked = np.unique(before[np.isnan(column.values) & np.isfinite(before)]).tolist()
-            column.flags = blanked if len(blanked) <= 5 else column.flags
+            # `ranges` blanks values too. Those are codes only if they are few.
+            declared = ColumnParser(field.table, self.engine.database.spec.blocks[field.table]).sentinels(field.column)
+            column.flags = [code for code in blanked if len(blanked) <= 5 or code in (*sentinels, *declared)]
         return column
 
     def _is_id(self, column: ColumnProfile) -> bool:

@@ -25,6 +25,7 @@ from obligor.execution.folders import (
     replace_model,
 )
 from obligor.model.blend import Blend
+from obligor.model.contract import Contract
 from obligor.model.plan import FeaturePlan
 from obligor.model.reasons import Baseline, Wording, read_wording, write_wording
 from obligor.model.reference import Reference
@@ -52,6 +53,8 @@ class Manifest(BaseModel):
     blend: Blend
     baseline: Baseline
     reference: Reference
+    contract: Contract = Contract()
+    """Empty in a model from before format 3, which scores every value as it is given."""
     scorecard: Scorecard | None = None
     """Set where the blend is just this card."""
     seen: SeenCases | None = None

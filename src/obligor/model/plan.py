@@ -16,6 +16,7 @@ from obligor.cases.snapshots import coming_cutoff, snapshots
 from obligor.engine.checks import Freshness, measure_freshness
 from obligor.engine.core import Engine, needed_columns
 from obligor.engine.partitions.reading import open_log
+from obligor.engine.presence import Presence
 from obligor.engine.program import Program
 from obligor.errors import DataError, did_you_mean
 from obligor.execution.context import ExecutionContext
@@ -34,6 +35,7 @@ class FeaturePlan(BaseModel):
     types: Schema
     features: list[Node]
     freshness: dict[str, Freshness] = {}
+    presence: list[Presence] = []
     made: dict[str, Attachment] = {}
     """Tables that the fit built itself, such as earlier outcomes, as Parquet."""
 
@@ -61,9 +63,7 @@ class FeaturePlan(BaseModel):
         kind = types.tables[CASES].columns.setdefault(name, column).kind
         if kind != column.kind:
             raise DataError(f"column {name!r} was a {kind} at fit, not a {column.kind}")
-        return FeaturePlan(
-            spec=self.spec, types=types, features=self.features, freshness=self.freshness, made=self.made
-        )
+        return FeaturePlan(**{key: getattr(self, key) for key in FeaturePlan.model_fields} | {"types": types})
 
     def open(
         self,
@@ -89,14 +89,16 @@ class FeaturePlan(BaseModel):
         return self.provider(allow_stale).open(needed, sources, context=context)
 
     def provider(self, allow_stale: Collection[str]) -> TableProvider:
+        """A table's loss is also that of the tables under it, so they are exempt with it."""
         exempt = {*allow_stale, *self.made}
-        checked = {name: usual for name, usual in self.freshness.items() if name not in exempt}
-        return TableProvider(self.spec, self.types, checked)
+        fresh = {name: usual for name, usual in self.freshness.items() if name not in exempt}
+        present = [each for each in self.presence if exempt.isdisjoint([each.table, *self.spec.path(each.table)])]
+        return TableProvider(self.spec, self.types, fresh, present)
 
     def sources(self, tables: Sources, allow_stale: Collection[str]) -> dict[str, Any]:
         """The sources that replace the spec's at scoring: those given, and the tables that the fit built."""
         known = self.spec.table_names
-        if unknown := [name for name in [*tables, *allow_stale] if name not in known]:
+        if unknown := [name for name in [*tables, *(set(allow_stale) - {CASES})] if name not in known]:
             raise DataError(f"the model has no table {unknown[0]!r}; {did_you_mean(unknown[0], known)}")
         sources = {name: _as_source(source) for name, source in tables.items()}
         for name, saved in self.made.items():

@@ -10,6 +10,7 @@ import polars as pl
 from obligor.engine.checks import Extent, Freshness, check_freshness
 from obligor.engine.core import Engine
 from obligor.engine.partitions.reading import read
+from obligor.engine.presence import Presence, check_presence
 from obligor.execution.context import ExecutionContext
 from obligor.spec import CASES, Spec
 from obligor.tables.database import Database
@@ -49,6 +50,8 @@ class TableProvider:
     types: Schema
     freshness: Mapping[str, Freshness]
     """The tables to check for staleness, each with its lag in training."""
+    presence: Sequence[Presence]
+    """The tables and columns to check for missing rows and values."""
 
     def open(
         self,
@@ -78,4 +81,5 @@ class TableProvider:
         for name, usual in self.freshness.items():
             extent = resident[name].extent if name in resident else Extent.of(engine.database, name)
             check_freshness(engine.view, name, usual, extent)
+        check_presence(engine, self.presence)
         return engine

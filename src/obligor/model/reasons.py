@@ -17,6 +17,7 @@ from obligor.errors import ModelError
 from obligor.execution.folders import WORDING
 from obligor.features.plan import ROWS, Combine, Formula, Node, OverHistory, Probe
 from obligor.model.blend import Blend
+from obligor.model.contract import is_code_flag
 from obligor.spec import CASES
 from obligor.spec.fields import Strict
 
@@ -147,20 +148,26 @@ class Explainer:
         return shares
 
     @cached_property
-    def _descriptions(self) -> list[str]:
-        return [self.blend.describe(name, self.nodes) for name in self._fields]
+    def _evidence(self) -> list[tuple[str, str]]:
+        """For each contribution, the name and description of the value to quote. A code's flag quotes its column."""
 
-    def _gaps(self, blend: Blend, matrix: Matrix) -> np.ndarray:
-        parts = blend.contributions(matrix)
+        def quoted(name: str) -> tuple[str, str]:
+            if (node := self.nodes.get(name)) and is_code_flag(node):
+                return node.of.name, node.of.description
+            return name, self.blend.describe(name, self.nodes)
+
+        return list(map(quoted, self._fields))
+
+    def _gaps(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.array([parts[name] - usual for name, usual in self.baseline.contributions.items()])
 
-    def contributions(self, blend: Blend, matrix: Matrix) -> np.ndarray:
+    def contributions(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
         """One row for each of `reasons`. With the baseline's log-odds they add up to each case's."""
-        return np.asarray(self._shares @ self._gaps(blend, matrix))
+        return np.asarray(self._shares @ self._gaps(parts))
 
-    def adverse(self, blend: Blend, matrix: Matrix, points_per_unit: float) -> list[list[Reason]]:
+    def adverse(self, parts: Mapping[str, np.ndarray], matrix: Matrix, points_per_unit: float) -> list[list[Reason]]:
         """For each case, up to four reasons that raised its risk above the average case's, worst first."""
-        gaps = self._gaps(blend, matrix)
+        gaps = self._gaps(parts)
         totals = (self._shares @ gaps).round(9)  # So that ties break by code, in any batch.
         worst = np.argsort(-totals, axis=0, kind="stable")[:MOST_REASONS]
         leading = np.zeros_like(worst)
@@ -168,12 +175,11 @@ class Explainer:
             ranks, cases = np.nonzero(worst == row)
             own = np.flatnonzero(self._shares[row])
             leading[ranks, cases] = own[(gaps[np.ix_(own, cases)] * self._shares[row, own, None]).argmax(axis=0)]
-        names, costs = list(self._fields), np.take_along_axis(totals, worst, axis=0) * points_per_unit
+        costs = np.take_along_axis(totals, worst, axis=0) * points_per_unit
 
         def reason(case: int, row: int, lead: int, cost: float) -> Reason:
-            detail = self._descriptions[lead] + (
-                f": {_shown(matrix, names[lead], case)}" if names[lead] in matrix.row_of else ""
-            )
+            name, description = self._evidence[lead]
+            detail = f"{description}: {shown(matrix, name, case)}" if name in matrix.row_of else description
             return Reason(self.reasons[row].code, self.reasons[row].text, detail, round(cost, 2))
 
         by_case = zip(worst.T.tolist(), leading.T.tolist(), costs.T.tolist(), strict=True)
@@ -182,10 +188,12 @@ class Explainer:
         ]
 
 
-def _shown(matrix: Matrix, name: str, case: int) -> str:
+def shown(matrix: Matrix, name: str, case: int) -> str:
+    """A case's value in words. A special code is blank in the matrix, and is known by its flag."""
     value = float(matrix[name][case])
     if value != value:
-        return "missing"
+        flags = (node for node in matrix.nodes if is_code_flag(node) and node.of.name == name)
+        return next((f"code {flag.value:.15g}" for flag in flags if matrix[flag.name][case] == 1), "missing")
     if name in matrix.levels:
         return matrix.levels[name][int(value)]
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -12,11 +12,13 @@ import polars as pl
 from scipy.special import expit
 
 from obligor.engine.core import Engine, Matrix
+from obligor.engine.program import Program
 from obligor.errors import DataError
 from obligor.execution.context import ExecutionContext, ExecutionOptions
 from obligor.execution.notebook import framed
-from obligor.execution.progress import step
+from obligor.execution.progress import notice, step
 from obligor.model.blend import Blend
+from obligor.model.flags import FlagTally, flag_column
 from obligor.model.folder import Contents, check_destination, fingerprint, read_folder, wording_in, write_folder
 from obligor.model.plan import Sources
 from obligor.model.reasons import (
@@ -24,6 +26,7 @@ from obligor.model.reasons import (
     Explainer,
     Reason,
 )
+from obligor.model.screening import Screen, Screened
 from obligor.model.summary import FitSummary
 from obligor.sources.outputs import paths_of
 from obligor.sources.swapping import swapped_sources
@@ -51,6 +54,7 @@ class Model:
         self.plan, self.blend = self.manifest.plan, self.manifest.blend
         nodes = {node.name: node for node in self.plan.features}
         self.explainer = Explainer(self.blend, nodes, self.manifest.baseline, contents.wording)
+        self.screen = Screen(self.manifest.contract, self.plan.features)
         self.training_cases: pl.DataFrame | None = None
         """Straight after a fit: each case's sample, fold, label and score. It is not saved with the model."""
 
@@ -59,6 +63,11 @@ class Model:
         """The checksum in its manifest, which covers all that a score depends on."""
         self._checksum = self._checksum or fingerprint(self.manifest)
         return self._checksum
+
+    @cached_property
+    def program(self) -> Program:
+        """It computes the features, and what the input contract checks them by."""
+        return Program(self.screen.nodes, self.plan.types)
 
     @property
     def paths(self) -> list[str]:
@@ -112,7 +121,8 @@ class Model:
     ) -> Iterator[pl.DataFrame]:
         """The rows of `predict`, some thousands at a time.
 
-        `decisions` adds the points, the grade, and approve or decline; `reasons` adds those and up to four reasons.
+        `decisions` adds the points, the grade, the decision and the flags; `reasons` adds those and up to four reasons.
+        `allow_stale` names tables to accept though they look out of date or incomplete.
         `peers` are the cases to take statistics within groups from, for a model that asks for them.
         A model built from an event log makes its own cases, at `cutoff` or else for the coming period.
         `top` keeps that many of the highest scores for each value of `top_per` (default: the first id column).
@@ -125,10 +135,12 @@ class Model:
         with ExecutionContext(**options, keeps_work=False) as context:
             blend = self.blend_for(peers, tables, allow_stale, context)
             engine = self.plan.open(cases, tables, cutoff=cutoff, allow_stale=allow_stale, context=context)
-            ids, done = engine.database.ids, 0
+            ids, done, tally = engine.database.ids, 0, FlagTally()
+            for note in engine.database.notes:
+                notice(note)
             step(f"Scoring {ids.height:,} cases")
             task = partial(self._portable()._scores, blend, decisions or reasons, reasons)
-            parts, carried = engine.in_batches(self.plan.program, task), None
+            parts, carried = tally.passing(engine.in_batches(self.program, task)), None
             for part in parts if top is None else [pl.concat(parts)]:
                 if carried is None:
                     carried = layout.carried(
@@ -137,39 +149,55 @@ class Model:
                 scores = pl.DataFrame([*ids.slice(done, part.height), *part, *carried.slice(done, part.height)])
                 done += part.height
                 yield layout.arranged(scores if top is None else _top(scores, top, top_per or scores.columns[0]))
+            if tally.cases:
+                notice(tally.describe(ids.height))
 
     def _portable(self) -> Model:
         """Without the reports and frames that a worker has no use for."""
         plan = self.plan.without_frames()
         return Model(Contents(self.manifest.model_copy(update={"plan": plan}), wording=self.explainer.edited))
 
-    def _scores(self, blend: Blend, decisions: bool, reasons: bool, matrix: Matrix) -> pl.DataFrame:
-        outcomes = self.outcomes(blend.log_odds(matrix))
+    def _scores(self, blend: Blend, decisions: bool, reasons: bool, matrix: Matrix) -> tuple[pl.DataFrame, FlagTally]:
+        outcomes = self.outcomes(blend, screened := self.screen(matrix))
         scores = pl.DataFrame(outcomes if decisions else {"probability": outcomes["probability"]})
-        return scores.hstack(_reason_columns(self.reasons(blend, matrix))) if reasons else scores
+        if decisions:
+            scores = scores.with_columns(flag_column(screened.flags, scores.height))
+        if reasons:
+            scores = scores.hstack(_reason_columns(self.reasons(blend, screened)))
+        return scores, FlagTally.of(screened.flags, outcomes["decision"])
 
     def explain(
-        self, cases: Any, tables: Sources | None = None, *, peers: Any = None, **options: Unpack[ExecutionOptions]
+        self,
+        cases: Any,
+        tables: Sources | None = None,
+        *,
+        peers: Any = None,
+        allow_stale: Collection[str] = (),
+        **options: Unpack[ExecutionOptions],
     ) -> pl.DataFrame:
         """Each case's log-odds of bad, as a `baseline` plus one column for each reason code."""
         with ExecutionContext(**options, keeps_work=False) as context:
-            blend, engine = self.blend_for(peers, tables, (), context), self.plan.open(cases, tables, context=context)
-            task = partial(self.explainer.contributions, blend)
-            parts = np.concatenate(list(engine.in_batches(self.plan.program, task)), axis=1)
+            task = partial(self._portable()._contributions, self.blend_for(peers, tables, allow_stale, context))
+            engine = self.plan.open(cases, tables, allow_stale=allow_stale, context=context)
+            parts = np.concatenate(list(engine.in_batches(self.program, task)), axis=1)
         columns = {reason.code: part for reason, part in zip(self.explainer.reasons, parts, strict=True)}
         return engine.database.ids.with_columns(baseline=self.manifest.baseline.log_odds, **columns)
 
-    def outcomes(self, log_odds: np.ndarray) -> dict[str, np.ndarray]:
-        probability, scale = expit(log_odds), self.plan.spec.points
+    def _contributions(self, blend: Blend, matrix: Matrix) -> np.ndarray:
+        return self.explainer.contributions(self.screen(matrix).contributions(blend))
+
+    def outcomes(self, blend: Blend, screened: Screened) -> dict[str, np.ndarray]:
+        log_odds, threshold, scale = screened.log_odds(blend), self.manifest.threshold, self.plan.spec.points
+        probability, is_in_doubt = expit(log_odds), screened.could_reach(log_odds, threshold)
         return {
             "probability": probability,
             "points": np.rint(scale.offset - scale.factor * log_odds).astype(np.int64),
             "grade": grade_of(probability, self.manifest.grades),
-            "decision": np.where(probability >= self.manifest.threshold, "decline", "approve"),
+            "decision": np.where(probability >= threshold, "decline", np.where(is_in_doubt, "refer", "approve")),
         }
 
-    def reasons(self, blend: Blend, matrix: Matrix) -> list[list[Reason]]:
-        return self.explainer.adverse(blend, matrix, self.plan.spec.points.factor)
+    def reasons(self, blend: Blend, screened: Screened) -> list[list[Reason]]:
+        return self.explainer.adverse(screened.contributions(blend), screened.given, self.plan.spec.points.factor)
 
     def blend_for(
         self,
@@ -197,9 +225,9 @@ class Model:
         Those get their score from members that had not trained on them, or NaN. The cases are their own peers.
         """
         seen = self.manifest.seen
-        task = partial(_scores_and_features, self.blend_among(engine), seen.features if seen else [])
+        task = partial(_scores_and_features, self.screen, self.blend_among(engine), seen.features if seen else [])
         scores, masks, done = [], [], 0
-        for log_odds, matrix in engine.in_batches(self.plan.program, task):
+        for log_odds, matrix in engine.in_batches(self.program, task):
             cases, done = np.arange(done, done + len(log_odds)), done + len(log_odds)
             is_seen, unseen = seen.look_up(engine.database, cases, matrix) if seen else (cases < 0, log_odds)
             scores.append(np.where(is_seen, unseen, log_odds))
@@ -226,8 +254,8 @@ class Model:
         return framed(page.decode()) if page else None
 
 
-def _scores_and_features(blend: Blend, names: list[str], matrix: Matrix) -> tuple[np.ndarray, Matrix]:
-    return blend.log_odds(matrix), matrix.select(names)
+def _scores_and_features(screen: Screen, blend: Blend, names: list[str], matrix: Matrix) -> tuple[np.ndarray, Matrix]:
+    return screen(matrix).log_odds(blend), matrix.select(names)
 
 
 def _top(scores: pl.DataFrame, count: int, per: str) -> pl.DataFrame:

@@ -1,16 +1,18 @@
-"""What a model keeps for its later life: its plan, its baseline for reasons, its reference, and its seen cases."""
+"""What a model keeps for its later life: its plan, input contract, baseline for reasons, reference and seen cases."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
+from obligor.engine.presence import measure_presence
 from obligor.model.folder import Manifest
 from obligor.model.plan import FeaturePlan
 from obligor.model.reasons import Baseline
 from obligor.model.reference import Reference
 from obligor.model.seen import SeenCases
 from obligor.search.final_model import FinalModel
+from obligor.search.input_contract import ContractDraft
 from obligor.search.problem import Problem
 
 _REFERENCE_CASES = 10_000
@@ -22,10 +24,15 @@ def manifest_of(
 ) -> tuple[Manifest, dict[str, float]]:
     """The manifest without its summary, and each feature's share of how far the features move the log-odds."""
     store, blend, inputs = problem.store, final.blend, final.blend.inputs
-    plan = FeaturePlan.of(store.engine, [store.nodes[name] for name in inputs], made)
+    draft = ContractDraft(problem, final)
     # A network takes ten times as long to explain a case as to score it.
-    explained = store.matrix(inputs, problem.some(final.current, _EXPLAINED_CASES // (1 + blend.has_networks)))
-    parts = blend.contributions(explained)
+    fair = problem.some(final.current, _EXPLAINED_CASES // (1 + blend.has_networks))
+    explained = store.matrix(inputs, cases := np.concatenate([fair, draft.extreme_cases()]))
+    parts, log_odds = blend.contributions(explained), blend.log_odds(explained)
+    contract = draft.finished(cases, len(fair), parts, log_odds)
+    parts, log_odds = {name: part[: len(fair)] for name, part in parts.items()}, log_odds[: len(fair)]
+    plan = FeaturePlan.of(store.engine, [store.nodes[name] for name in inputs], made)
+    plan.presence = measure_presence(store.engine, plan.features, contract.watched(plan.features))
     sizes = {name: float(np.abs(part - part.mean()).mean()) for name, part in parts.items()}
     importance = {
         name: sizes[name] / (sum(sizes.values()) or 1) for name in sorted(sizes, key=lambda name: -sizes[name])
@@ -40,7 +47,8 @@ def manifest_of(
         summary={},
         plan=plan,
         blend=blend,
-        baseline=Baseline.of(parts, blend.log_odds(explained)),
+        baseline=Baseline.of(parts, log_odds),
+        contract=contract,
         reference=Reference.of(
             store.engine, plan.needed, usual, store.matrix(inputs, usual), final.unseen[usual], importance
         ),

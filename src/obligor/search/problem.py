@@ -61,6 +61,12 @@ class Store:
             self._values[name].take(at, out=row, mode="clip")
         return Matrix([self.nodes[name] for name in names], values, self._levels)
 
+    def computed(self, nodes: Sequence[Node], cases: np.ndarray) -> Matrix:
+        """Like `matrix`, but features that are not held are computed for these cases alone."""
+        held = self.matrix([node.name for node in nodes if node.name in self._values], cases)
+        new = self.engine.compute([node for node in nodes if node.name not in self._values], cases)
+        return Matrix([*held.nodes, *new.nodes], np.concatenate([held.values, new.values]), held.levels | new.levels)
+
     def log_odds(self, blend: Blend, cases: np.ndarray) -> np.ndarray:
         inputs = blend.inputs
         return np.concatenate(

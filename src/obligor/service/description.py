@@ -1,6 +1,6 @@
 """The OpenAPI description of a request and its answer, with the model's own fields."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -15,7 +15,8 @@ class Score(BaseModel):
     probability: float
     points: int
     grade: str
-    decision: str
+    decision: Literal["approve", "refer", "decline"]
+    flags: list[str]
     reasons: list[Reason]
 
 

@@ -94,11 +94,12 @@ class ScoringService:
         request = self.parser.parse(body)
         try:
             engine = self._engine(request)
-            matrix = engine.compute(self.plan.program)
+            screened = self.model.screen(engine.compute(self.model.program))
         except (DataError, SpecError) as error:
             raise Refusal(422, str(error)) from None
-        columns = {name: values.tolist() for name, values in self.model.outcomes(self.blend.log_odds(matrix)).items()}
-        explained = self.model.reasons(self.blend, matrix) if reasons else [[]] * len(request.cases)
+        columns = {name: values.tolist() for name, values in self.model.outcomes(self.blend, screened).items()}
+        columns["flags"] = [list(map(str, screened.flags.get(case, ()))) for case in range(len(request.cases))]
+        explained = self.model.reasons(self.blend, screened) if reasons else [[]] * len(request.cases)
         columns["reasons"] = [list(map(asdict, own)) for own in explained]
         scores = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         self._record(request, scores)
@@ -114,7 +115,8 @@ class ScoringService:
         cases = self._find(request, held[CASES]) if request.form == "id" else None
         resident = {name: table for name, table in held.items() if name not in inline and name != CASES}
         # Inline rows are only these cases' own history, so their age does not show that an extract is stale.
-        provider = plan.provider([*self.settings.allow_stale, *inline])
+        provider = plan.provider(self.settings.allow_stale)
+        provider.freshness = {name: usual for name, usual in provider.freshness.items() if name not in inline}
         return provider.open(inline, frames, resident=resident, cases=cases)
 
     def _find(self, request: Request, cases: IndexedTable) -> Table:

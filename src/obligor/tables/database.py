@@ -69,7 +69,9 @@ def source_columns(spec: Spec, schema: Schema, name: str, needed: Collection[str
 
 def with_tables(database: Database, typed: Mapping[str, Typed], needed: Mapping[str, Collection[str]]) -> Database:
     """A copy of the database with these tables added or replaced."""
-    return apply_schema(database, [_needed_part(database, name, rows, needed[name]) for name, rows in typed.items()])
+    return apply_schema(
+        database, [_needed_part(database, name, rows, needed[name]) for name, rows in typed.items()], are_parts=True
+    )
 
 
 def on_its_own(database: Database, name: str, typed: Typed, needed: Collection[str]) -> Table:
@@ -88,7 +90,7 @@ def _needed_part(database: Database, name: str, typed: Typed, needed: Collection
     return table
 
 
-def apply_schema(database: Database, tables: list[Table]) -> Database:
+def apply_schema(database: Database, tables: list[Table], *, are_parts: bool = False) -> Database:
     """Complete tables that hold only their sources' columns, and return a copy of the database that includes them."""
     added = {table.name: table for table in tables}
     database = replace(database, tables=database.tables | added, notes=list(database.notes))
@@ -96,7 +98,7 @@ def apply_schema(database: Database, tables: list[Table]) -> Database:
         _derive(database, table)
     for table in tables:  # In a second pass, as a time may be looked up in another table's derived column.
         add_time(database, table)
-    finish(database, tables)
+    finish(database, tables, are_parts=are_parts)
     return database
 
 
@@ -170,11 +172,12 @@ def _looked_up(spec: Spec, table: Table, other: Table, column: str) -> pl.Series
     return pl.DataFrame(dict(zip(on, ours, strict=True))).join(latest, on=on, how="left", maintain_order="left")["time"]
 
 
-def finish(database: Database, tables: list[Table]) -> None:
+def finish(database: Database, tables: list[Table], *, are_parts: bool = False) -> None:
     """Merge the repeated keys of lookups, and refuse cases without a cutoff."""
     for table in tables:
         if table.schema.is_lookup:
-            database.notes += one_row_per_key(table, list(database.spec.tables[table.name].key.values()))
+            keys = list(database.spec.tables[table.name].key.values())
+            database.notes += one_row_per_key(table, keys, is_part=are_parts)
     if CASES in database.tables and (cutoffs := database.cutoffs) is not None and cutoffs.has_nulls():
         raise DataError(
             f"table 'cases', column {cutoffs.name!r}, row {cutoffs.is_null().arg_true()[0] + 1:,}: "

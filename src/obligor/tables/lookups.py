@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from obligor.errors import DataError
 from obligor.tables.table import Table
 
 _FEW_CONFLICTS = 0.02  # If a larger share of keys have conflicting rows, the table is a history.
@@ -22,14 +23,28 @@ def is_lookup(table: Table, keys: list[str]) -> bool:
         return True
     if frame.width == len(keys):  # In a table of only keys, the number of repeats is the information.
         return False
-    return _conflicts(frame, keys) <= max(_FEW_CONFLICTS * distinct, distinct >= 10)
+    return _conflicts(frame, keys) <= _most_conflicts(distinct)
 
 
-def one_row_per_key(table: Table, keys: list[str]) -> list[str]:
-    """Merge each key's rows in place, taking each column's largest value so that row order cannot matter."""
-    if table.height < 2 or (frame := _keyed(table, keys)).n_unique(keys) == frame.height:
+def _most_conflicts(distinct: int) -> float:
+    return max(_FEW_CONFLICTS * distinct, distinct >= 10)
+
+
+def one_row_per_key(table: Table, keys: list[str], *, is_part: bool) -> list[str]:
+    """Merge each key's rows in place, taking each column's largest value so that row order cannot matter.
+
+    More conflicts than a lookup may have are refused. One part of a table may have some more by chance.
+    """
+    if table.height < 2 or (distinct := (frame := _keyed(table, keys)).n_unique(keys)) == frame.height:
         return []
-    conflicts = _conflicts(frame, keys)
+    conflicts, most = _conflicts(frame, keys), _most_conflicts(distinct)
+    if conflicts > most + is_part * (5 + 5 * most**0.5):
+        rows = frame.unique(maintain_order=True).select(keys)
+        raise DataError(
+            f"table {table.name!r} is a lookup, with one row for each key, but {conflicts:,} of {distinct:,} keys have "
+            f"conflicting rows, such as {', '.join(map(str, rows.filter(rows.is_duplicated()).row(0)))}; "
+            "keep one row for each, such as the latest, or give the table a `time` and refit"
+        )
     both = pl.DataFrame(table.columns | {f"\0{name}": column for name, column in table.uncleaned.items()})
     merged = both.drop_nulls(keys).group_by(keys, maintain_order=True).max()
     table.columns = {name: merged[name] for name in table.columns}
