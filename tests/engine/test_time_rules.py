@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from itertools import product
 
 import numpy as np
@@ -275,3 +275,20 @@ def test_a_window_starts_where_polars_calendar_puts_it(period):
     np.testing.assert_array_equal(
         Clock(cutoffs, len(cutoffs)).back(period), cutoffs.dt.offset_by(f"-{period}").cast(int)
     )
+
+
+@pytest.mark.parametrize(
+    ("zone", "change"),
+    [
+        ("America/Sao_Paulo", date(2018, 11, 4)),
+        ("Asia/Beirut", date(2021, 3, 28)),
+        ("America/Havana", date(2020, 11, 1)),
+    ],
+)
+@pytest.mark.parametrize("rule", [{}, {"same_day": True}, {"lag": "1d"}])
+def test_days_stay_whole_where_the_clocks_skip_or_repeat_midnight(zone, change, rule):
+    days = [change + timedelta(days=n) for n in range(-4, 4)]
+    cases, rows = {"k": 1, "cutoff": days[3:]}, {"k": 1, "t": days, "x": [10.0**n for n in range(8)]}
+    got = build(cases, rows, case_keys={"timezone": zone}, windows=["2d"], **rule)["h.x.sum.2d"]
+    last = -1 + ("same_day" in rule) - ("lag" in rule)
+    assert got.to_list() == [sum(10**n for n in range(at - 2, min(at + last + 1, 8))) for at in range(3, 8)]

@@ -6,6 +6,8 @@ import polars as pl
 from obligor.drafting import names
 from obligor.drafting.draft import Question, Section, spelled
 from obligor.features.profile import find_sentinels
+from obligor.tables.dates import precision_of
+from obligor.tables.strays import are_few
 from obligor.tables.text import as_text
 
 _UNKNOWN_CODES = ["XNA"]
@@ -15,6 +17,10 @@ _SENTINEL_SAMPLE = 200_000
 def _later_share(section: Section, column: str) -> float:
     """The share of a column's dates that are on or after the cutoff."""
     return float(section.after_cutoff(column).mean() or 0)  # type: ignore[arg-type]
+
+
+def _is_filled(column: pl.Series) -> bool:
+    return are_few(column.null_count(), len(column))
 
 
 def _is_birth(section: Section, column: str) -> bool:
@@ -40,7 +46,7 @@ def date_rows(section: Section) -> None:
 
 def _may_be_created_later(section: Section, dates: list[str]) -> bool:
     """Whether each date that could be a row's creation is sometimes after the cutoff. If not, a plain join is safe."""
-    created = [name for name in dates if not names.names_other_time(name) and not section.table.dates[name].has_nulls()]
+    created = [name for name in dates if not names.names_other_time(name) and _is_filled(section.table.dates[name])]
     return bool(created) and all(_later_share(section, name) for name in created)
 
 
@@ -82,7 +88,8 @@ def _ask_whether_known(section: Section, dates: list[str]) -> None:
 
 def _find_year_and_month(section: Section) -> bool:
     def holding(hint: names.Hint, low: int, high: int) -> list[str]:
-        return [name for name, each in section.table.numbers.items() if hint(name) and each.is_between(low, high).all()]
+        named = {name: each for name, each in section.table.numbers.items() if hint(name)}
+        return [name for name, each in named.items() if are_few((~each.is_between(low, high)).sum(), each.count())]
 
     years, months = holding(names.names_year, 1900, 2100), holding(names.names_month, 1, 12)
     if section.cutoffs is None or len(years) != 1 or len(months) != 1 or names.names_birth(years[0]):
@@ -99,7 +106,7 @@ def _choose_time(section: Section, dates: list[str]) -> None:
         section.put("valid_to", ends[0])
         return
     arrivals = [name for name in dates if names.names_arrival(name)]
-    complete = [name for name in dates if table.dates[name].null_count() <= 0.02 * len(table.dates[name])]
+    complete = [name for name in dates if _is_filled(table.dates[name])]
     possible = [name for name in complete if name not in arrivals and not names.names_other_time(name)]
     likely = [name for name in possible if names.names_event(name)] or possible
     if len(likely) == 1:  # A row that was reported or changed after the cutoff has values from that later time.
@@ -114,11 +121,12 @@ def _choose_time(section: Section, dates: list[str]) -> None:
         text = f"Which column says when a row, with all its values, was first known: {', '.join(options)}?"
         time = section.settle("time", Question(text, {name: name for name in options}))
     # If all rows were loaded on one day, using that as `known` would hide them all.
-    known = (name for name in arrivals if name != time and table.dates[name].dt.date().n_unique() > 1)
+    loads = {name: table.dates[name].dt.date().drop_nulls().unique_counts().sort() for name in arrivals if name != time}
+    known = (name for name, rows in loads.items() if not are_few(rows[:-1].sum(), rows.sum()))
     section.put("known", next(known, None), "When the row reached you.")
     assert section.cutoffs is not None
     times, cutoffs = table.dates[time], section.cutoffs
-    is_by_day = any((each.dt.truncate("1d") == each).all() for each in (times, cutoffs))
+    is_by_day = any(precision_of(each) != "instant" for each in (times, cutoffs))
     if is_by_day and ((times.dt.date() == cutoffs.dt.date()).mean() or 0) > 0.5:  # type: ignore[operator]
         text = "Most rows are dated on the cutoff's own day. Were they known at the decision? Write true or false."
         section.settle("same_day", Question(text, {"no": False, "yes": True}))
@@ -130,7 +138,7 @@ def _find_offset(section: Section) -> bool:
     offsets = {
         name: float(values.median()) * days[unit]  # type: ignore[arg-type]
         for name, values in section.table.numbers.items()
-        if (unit := names.unit_in(name)) and not values.has_nulls() and (values < 0).sum() > len(values) / 2
+        if (unit := names.unit_in(name)) and _is_filled(values) and (values < 0).sum() > len(values) / 2
     }
     if not offsets:
         return False

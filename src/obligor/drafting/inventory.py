@@ -21,8 +21,8 @@ from obligor.sources.sql import is_sqlite, sqlite_tables
 from obligor.sources.workbooks import WORKBOOKS, sheets_of
 from obligor.spec import CASES, Block
 from obligor.spec.reading import Reading
-from obligor.tables.inference import infer_column
 from obligor.tables.keys import parse_key
+from obligor.tables.kinds import infer_column
 from obligor.tables.parsing import ColumnParser
 from obligor.tables.schema import Column
 from obligor.tables.text import as_text

@@ -6,10 +6,9 @@ import polars as pl
 from obligor.engine.links import numbered
 from obligor.spec import DAY, Duration, TableBlock
 from obligor.spec.duration import UNIT_DAYS
-from obligor.tables.dates import Precision, zone_of
+from obligor.tables.dates import STEPS, Precision, shifted, start_of, zone_of
 from obligor.tables.table import NO_TIME, floats, micros
 
-_STEP = {"day": "1d", "month": "1mo"}
 _MONTHS = {"mo": 1, "y": 12}
 _OFFSET_UNITS = {"hour": "h", "day": "d", "week": "w", "month": "mo", "year": "y"}
 
@@ -38,7 +37,7 @@ class Clock:
         return self._cache[period,]
 
     def _earlier(self, period: str | None) -> pl.Series:
-        return self._distinct.dt.offset_by(f"-{period}") if period else self._distinct
+        return shifted(self._distinct, f"-{period}") if period else self._distinct
 
     def limit(
         self, precision: Precision | None, *, same_day: bool | None = False, lag: str | None = None
@@ -49,14 +48,14 @@ class Clock:
         """
         key = (precision, same_day, lag)
         if key not in self._cache:
-            step = _STEP.get(precision or "", "1d" if same_day else None)
+            step = STEPS.get(precision or "", "1d" if same_day else None)
             if step is None:
                 self._cache[key] = self.back(lag) if lag else self.now
             elif step == "1d" and not self._is_zoned:
                 self._cache[key] = ((self.back(lag) if lag else self.now) // DAY + bool(same_day)) * DAY
             else:
-                start = self._earlier(lag).dt.truncate(step)
-                self._cache[key] = micros(start.dt.offset_by(step) if same_day else start)
+                start = start_of(self._earlier(lag), step)
+                self._cache[key] = micros(shifted(start, step) if same_day else start)
         return self._cache[key]
 
 

@@ -17,7 +17,7 @@ from obligor.tables.lookups import one_row_per_key
 from obligor.tables.parsing import ColumnParser
 from obligor.tables.roles import MADE_TIME, roles, with_inputs
 from obligor.tables.schema import Column, Schema
-from obligor.tables.table import Table
+from obligor.tables.table import Table, newest_of
 
 
 @dataclass
@@ -40,11 +40,30 @@ class Database:
         return self.cases.columns[self.spec.cases.time] if self.spec.cases.time else None
 
     def newest(self, name: str) -> pl.Series:
-        """The latest time in the whole table, even if only part is in memory. Empty if no row has a time."""
+        """Where the bulk of the whole table ends, even if only part is in memory. Empty if no row has a time."""
         table, time = self.tables[name], self.spec.tables[name].time
         if table.whole and isinstance(time, LookedUp):
             return self.tables[time.table].newest(time.column)
         return table.newest(time if isinstance(time, str) else MADE_TIME)
+
+    def stray_dates(self) -> list[str]:
+        """Notes that name the dates which the bulk of their column overruled."""
+        notes = []
+        for name in (name for name in self.tables if name != CASES):
+            table, time = self.tables[name], self.spec.tables[name].time
+            for column in dict.fromkeys(roles(self.spec, name).dates):
+                days, unit = table.by_day(column), table.schema.columns[column].precision
+                odd = {f"with a date inside a {unit}, where the rest are dated by {unit}": days.filter("finer")}
+                if column == time and len(days):
+                    end = newest_of(days["time"], days["rows"].to_numpy())
+                    odd[f"far beyond the table's end on {end.dt.date()[0]}"] = days.filter(pl.col("time") > end)
+                notes += [
+                    f"Table {name!r}, column {column!r} has {count:,} row{'s' * (count > 1)} {what}: "
+                    f"{', '.join(found['time'].unique().sort().head(3).dt.to_string('%F %T'))}{', ...' * (count > 3)}"
+                    for what, found in odd.items()
+                    if (count := int(found["rows"].sum()))
+                ]
+        return notes
 
     def with_cases(self, rows: np.ndarray) -> Database:
         """A copy that has only these cases, and the same linked tables."""

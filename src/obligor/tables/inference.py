@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from datetime import date
 
+import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
@@ -20,29 +22,31 @@ from obligor.tables.database import (
     evaluate_derived,
     finish,
 )
-from obligor.tables.dates import dates_among, precision_of, share_dated, zone_of
+from obligor.tables.dates import LAST_YEAR, dates_among, excel_dates, precision_of, wall_clock, zone_of
 from obligor.tables.expressions import inputs
 from obligor.tables.keys import zeros_matter
+from obligor.tables.kinds import infer_column
 from obligor.tables.lookups import is_lookup
-from obligor.tables.numbers import holds_one_unit, marks_used, share_numeric, units_of
-from obligor.tables.parsing import ColumnParser, matches, setting_for
+from obligor.tables.numbers import marks_used, units_of
+from obligor.tables.parsing import ColumnParser, matches
 from obligor.tables.roles import MADE_TIME, Roles, read_by_sql, time_column, with_inputs
 from obligor.tables.schema import Column, Kind, Schema, TableSchema
+from obligor.tables.strays import are_few
 from obligor.tables.table import Table
 from obligor.tables.text import FALSE, TRUE, as_text, without_blanks
 
-_TEXT = (pl.String, pl.Categorical, pl.Enum)
-_SAMPLE = 2000
-_NEARLY_ALL = 0.9  # If this share of the values are numbers or dates, the rest are reported as mistakes.
 _MOST_ALIASED = 200  # A column with more labels may hold personal values, which a model should not keep.
 
 
 def infer_database(spec: Spec, raws: Mapping[str, Raw], roles: Mapping[str, Roles], ids: pl.DataFrame) -> Database:
     """Take the steps of `apply_schema`, inferring before each one the part of the schema that it needs."""
     tables = {name: _infer_table(spec, name, roles[name], raw) for name, raw in raws.items()}
+    now = _last_cutoff_year(spec, tables)
+    for name, table in tables.items():
+        _infer_centuries(spec, table, raws[name], roles[name], now)
     schema = Schema(tables={name: table.schema for name, table in tables.items()})
     schema.zone = spec.cases.timezone or _infer_zone(tables, roles)
-    database = Database(spec, schema, tables, ids)
+    database = Database(spec, schema, tables, ids, [note for table in tables.values() for note in table.notes])
     for name, table in tables.items():
         convert_zones(database, table)
         for new in table.derive:
@@ -70,88 +74,61 @@ def _infer_table(spec: Spec, name: str, role: Roles, raw: Raw) -> Table:
             declared = infer_column(parser, column, is_key=column.name in role.keys, is_date=column.name in role.dates)
         typed = parser.read(column, declared)
         _record_spelling(declared, column, typed, parser.sentinels(column.name))
+        parser.check_shares(column, typed, declared)
         return declared, typed
 
     columns = thread_map(read, kept, rows=raw.frame.height)
     schema = TableSchema(columns={typed.name: declared for declared, typed in columns})
     table = Table(name, schema, {}, raw.frame.height, block.derive)
     add_columns(spec, table, (typed for _, typed in columns))
+    for declared, typed in columns:
+        if declared.refuses_other_text and typed.has_nulls():
+            words = without_blanks(raw.frame[typed.name].filter(typed.is_null()).unique(), parser.missing(typed.name))
+            if named := ", ".join(f"{word!r:.80}" for word in words.drop_nulls().sort().head(5)):
+                table.notes.append(f"In {parser.where(typed.name)}, words are read as missing numbers: {named}.")
     return table
-
-
-def infer_column(parser: ColumnParser, column: pl.Series, *, is_key: bool = False, is_date: bool = False) -> Column:
-    """A column's type: what the spec declares, else what its values look like."""
-    name, block = column.name, parser.block
-
-    def date() -> Column:
-        return Column(kind="date", unknown_dates=dates_among(parser.missing(name), setting_for(name, block.dates)))
-
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
-        raise DataError(f"{parser.where(name)} holds {column.dtype}; flatten it or list it under `ignore`")
-    if is_date or matches(name, block.dates) or column.dtype in (pl.Date, pl.Datetime):
-        return date()
-    if matches(name, block.numbers):
-        return Column(kind="number", inside_text=True, decimal=block.decimal or ".")
-    if setting_for(name, block.ordered):
-        return Column(kind="number")
-    if is_key:
-        return date() if _is_date_key(column, parser.missing(name)) else Column(kind="key")
-    if matches(name, block.categories):
-        return Column(kind="category")
-    if column.dtype not in _TEXT or (sample := _sample(column, parser.missing(name))).is_empty():
-        return Column(kind="number")
-    if share_dated(sample) >= _NEARLY_ALL:
-        return date()
-    if sample.str.contains(r"^0\d+$|^\d{17,}$").any():  # Codes and ids, not amounts.
-        return Column(kind="category")
-    if sample.str.to_lowercase().is_in([TRUE[0], FALSE[0]]).all() or _is_numeric(sample):
-        return Column(kind="number")
-    return Column(kind="number", inside_text=True) if holds_one_unit(sample) else Column(kind="category")
-
-
-def _sample(column: pl.Series, missing: list[str]) -> pl.Series:
-    """Some distinct values. They are sorted first, so that the order of the rows cannot change a column's type."""
-    distinct = as_text(column.unique()).drop_nulls().sort()
-    return without_blanks(distinct.gather_every(max(1, len(distinct) // _SAMPLE)), missing).drop_nulls()
-
-
-def _is_date_key(key: pl.Series, missing: list[str]) -> bool:
-    """Whether every value is a date. A plain integer among the first rows rules that out cheaply."""
-    if key.dtype not in _TEXT or as_text(key.head(_SAMPLE)).str.contains(r"^\d+$").any():
-        return False
-    return len(sample := _sample(key, missing)) > 0 and share_dated(sample) == 1
-
-
-def _is_numeric(sample: pl.Series) -> bool:
-    share = share_numeric(sample)
-    odd = round((1 - share) * len(sample))
-    return share == 1 or (share >= _NEARLY_ALL and odd <= 5 and len(sample) > 20)
 
 
 def _record_spelling(column: Column, raw: pl.Series, typed: pl.Series, sentinels: list[float]) -> None:
     """Note how the values were written at fit, so that ambiguous ones are read the same way at scoring."""
     if column.kind == "date":
-        column.precision = precision_of(typed, is_date=raw.dtype == pl.Date)
+        column.precision = precision_of(typed)
         column.is_local_day = column.precision != "instant" and not zone_of(typed) and typed.count() > 0
-        is_iso = raw.dtype != pl.String or raw.gather_every(1 + len(raw) // 10_000).str.contains(r"^\d{4}").all()
-        if not is_iso and (first := raw.str.extract(r"^\s*(\d\d?)[-/.]\d\d?[-/.]").cast(pl.Int8)).count():
-            column.date_spelling = "%d/%m/%Y" if (first == typed.dt.day()).all() else "%m/%d/%Y"
+        if not raw.dtype.is_temporal():
+            every = 1 + len(raw) // 10_000
+            text, times = as_text(raw.gather_every(every)), wall_clock(typed.gather_every(every))
+            column.date_spelling = _day_or_month_first(text, times)
+            column.has_serials = not are_few((excel_dates(text) == times).sum(), times.count())
     elif column.kind == "number":
-        had_signs = raw.dtype == pl.String and raw.drop_nulls().head(100).str.contains("%").any()
-        if not had_signs and (typed.head(1000).abs() > 2).sum() > typed.head(1000).count() / 2:
+        head = typed.head(1000)
+        had_signs = raw.dtype == pl.String and _are_signed(raw.head(10_000), typed.head(10_000))
+        if not had_signs and (head.abs() > 2).sum() > head.count() / 2:
             column.per_cent = 1.0
+        column.is_flag = all((part.is_in([0.0, 1.0, *sentinels]) | part.is_nan()).all() for part in (head, typed))
         column.widens = raw.dtype != pl.Float32
         if raw.dtype == pl.String and column.inside_text:
             units = units_of(raw.unique().str.strip_chars()).drop_nulls().unique()
-            column.unit = units[0] if len(units) == 1 else None
+            column.unit = column.unit or (units[0] if len(units) == 1 else None)
         elif raw.dtype == pl.String:
             column.decimal, column.dot_groups = marks_used(raw.head(10_000), typed.head(10_000))
-            column.largest_share = _largest_share(typed, sentinels) if had_signs else None
+            column.largest_share = _largest_share(typed.filter(raw.str.contains("%")), sentinels) if had_signs else None
     elif column.kind == "key":
         column.is_text = typed.dtype == pl.String
     elif column.kind == "category":
         column.code_digits = _code_digits(typed)
         column.aliases = _aliases(typed)
+
+
+def _day_or_month_first(text: pl.Series, times: pl.Series) -> str | None:
+    first = text.str.extract(r"^\s*(\d\d?)[-/.]\d\d?[-/.]").cast(pl.Int8)
+    if are_few(first.count(), times.count()):
+        return None
+    return "%d/%m/%Y" if (first == times.dt.day()).sum() >= (first == times.dt.month()).sum() else "%m/%d/%Y"
+
+
+def _are_signed(text: pl.Series, numbers: pl.Series) -> bool:
+    """Whether more than a few numbers have a percent sign. A zero needs none."""
+    return not are_few(text.str.contains("%").sum(), (numbers != 0).sum())
 
 
 def _largest_share(numbers: pl.Series, sentinels: list[float]) -> float:
@@ -164,11 +141,14 @@ def _aliases(labels: pl.Series) -> dict[str, str]:
         return {}
     seen = set(labels.unique().drop_nulls())
     meanings = [["1", *TRUE], ["0", *FALSE]]
-    if len(seen) == 2 and all(seen.intersection(words) for words in meanings):
-        return {word: own for words in meanings for own in seen.intersection(words) for word in words if word != own}
+    if all(seen.intersection(words) for words in meanings):
+        counts = dict(labels.drop_nulls().value_counts(name="\0").iter_rows())
+        usual = [max(words, key=lambda word: counts.get(word, 0)) for words in meanings]
+        if are_few(labels.count() - sum(map(counts.__getitem__, usual)), labels.count()):
+            return {word: own for words, own in zip(meanings, usual, strict=True) for word in words if word not in seen}
     shortened = {own: own.rstrip("0") for own in sorted(seen) if re.fullmatch(r"-?\d+\.\d+0", own)}
-    counts = Counter(shortened.values())
-    return {short: own for own, short in shortened.items() if counts[short] == 1 and short not in seen}
+    uses = Counter(shortened.values())
+    return {short: own for own, short in shortened.items() if uses[short] == 1 and short not in seen}
 
 
 def _code_digits(labels: pl.Series) -> int | None:
@@ -179,6 +159,47 @@ def _code_digits(labels: pl.Series) -> int | None:
         return None if len(widths) else 1
     shorter = labels.filter(labels.str.len_bytes() < widths[0])
     return None if shorter.str.contains(r"^[0-9]+$").any() else int(widths[0])
+
+
+def _infer_centuries(spec: Spec, table: Table, raw: Raw, role: Roles, now: int) -> None:
+    """Decide which hundred years each date column's two-digit years fall in. `now` is the year of the last cutoffs."""
+    block = spec.blocks[table.name]
+    parser = ColumnParser(table.name, block, raw)
+    for name, column in table.schema.columns.items():
+        if column.kind != "date" or (table.name == CASES and name == spec.cases.time):
+            continue
+        times = table.columns[name].drop_nulls()
+        is_ahead = matches(name, block.scheduled) or name == getattr(block, "valid_to", None)
+        column.last_year = now + (60 if is_ahead else _years_ahead(times, now, is_clock=name in role.dates))
+        column.unknown_dates = dates_among(parser.missing(name), parser.spelling(name, column), column.last_year)
+        if not raw.frame[name].dtype.is_temporal() and _may_move(times, column.last_year):
+            table.columns[name] = parser.read(raw.frame[name], column)
+
+
+def _years_ahead(times: pl.Series, now: int, *, is_clock: bool) -> int:
+    """How far past the cutoffs an unscheduled column may reach. What happened after them must stay there.
+
+    A century earlier it would be visible, so only a column that stops well short of them, as births do, ends before.
+    """
+    ago = (now - times.gather_every(1 + len(times) // 100_000).dt.year().to_numpy()) % 100
+    if not len(ago):
+        return 30
+    if not is_clock and 15 <= np.median(ago) <= 85 and np.mean((ago <= 10) | (ago >= 97)) <= 0.02:
+        return -5
+    return 15 if np.mean((ago >= 50) & (ago < 70)) > 0.02 else 30
+
+
+def _may_move(times: pl.Series, last_year: int) -> bool:
+    """Whether any of these dates, which were read by the default, could be in another century under `last_year`."""
+    low, high = (last_year + 1, LAST_YEAR) if last_year < LAST_YEAR else (LAST_YEAR - 99, last_year - 100)
+    return times.dt.year().is_between(low, high).any()
+
+
+def _last_cutoff_year(spec: Spec, tables: Mapping[str, Table]) -> int:
+    time = spec.cases.time
+    if CASES in tables and time in tables[CASES].columns and len(newest := tables[CASES].newest(time)):
+        return int(newest.dt.year()[0])
+    return date.today().year
 
 
 def _infer_zone(tables: Mapping[str, Table], roles: Mapping[str, Roles]) -> str | None:
@@ -242,10 +263,10 @@ def _infer_link(database: Database, table: Table) -> None:
         )
     if link.precision and (time := time_column(link)):
         table.schema.columns[time].precision = link.precision
-    sides = [table.columns[column] for column in keys]
-    if link.parent in database.tables:
-        sides += [database.tables[link.parent].columns[column] for column in link.key]
-    table.schema.keeps_zeros = any(map(zeros_matter, sides))
+    parent = database.tables[link.parent].columns if link.parent in database.tables else {}
+    table.schema.keeps_zeros = any(
+        zeros_matter(table.columns[own], parent.get(theirs)) for theirs, own in link.key.items()
+    )
     table.schema.is_lookup = not link.is_dated and not link.known and is_lookup(table, keys)
     if name == database.spec.cases.target_table and not table.schema.is_lookup:
         raise DataError(

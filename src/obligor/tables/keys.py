@@ -39,12 +39,21 @@ def _lost_digits(where: str, column: pl.Series, row: int) -> DataError:
     )
 
 
-def zeros_matter(key: pl.Series) -> bool:
-    """Whether two of a column's ids differ only in their leading zeros."""
+def _clashing(key: pl.Series) -> pl.Series:
+    """The numbers that a column spells in two ways, which differ only in their leading zeros."""
     if key.dtype != pl.String or not any_holds(key, "^0"):
-        return False
-    distinct = key.unique()
-    return distinct.str.replace(_PADDING, "$1").n_unique() < len(distinct)
+        return pl.Series(dtype=pl.String)
+    bare = key.unique().str.replace(_PADDING, "$1")
+    return bare.filter(bare.is_duplicated()).rename("")
+
+
+def zeros_matter(own: pl.Series, parent: pl.Series | None) -> bool:
+    """Whether some ids differ only in leading zeros, and the two sides pad alike, so that ids can match as written."""
+    if parent is None or not any(len(_clashing(side)) for side in (own, parent)):
+        return len(_clashing(own)) > 0
+    pairs = [comparable(own.unique(), parent.unique(), keep_zeros=keep) for keep in (True, False)]
+    as_written, unpadded = (left.is_in(right.implode()).sum() for left, right in pairs)
+    return as_written >= unpadded
 
 
 def comparable(left: pl.Series, right: pl.Series, *, keep_zeros: bool = False) -> tuple[pl.Series, pl.Series]:
@@ -53,10 +62,13 @@ def comparable(left: pl.Series, right: pl.Series, *, keep_zeros: bool = False) -
         return left.cast(pl.Int64), right.cast(pl.Int64)
     sides = as_text(left), as_text(right)
     are_padded = [any_holds(side, "^0") for side in sides]
-    if keep_zeros or not any(are_padded) or zeros_matter(left) or zeros_matter(right):
+    if keep_zeros or not any(are_padded):
         return sides
-    left, right = (
-        side.str.replace(_PADDING, "$1") if is_padded else side
-        for side, is_padded in zip(sides, are_padded, strict=True)
-    )
+    clashing = pl.concat([_clashing(left), _clashing(right)])
+
+    def unpadded(side: pl.Series) -> pl.Series:
+        bare = side.str.replace(_PADDING, "$1")
+        return side.zip_with(bare.is_in(clashing.implode()).fill_null(False), bare) if len(clashing) else bare
+
+    left, right = (unpadded(side) if is_padded else side for side, is_padded in zip(sides, are_padded, strict=True))
     return left, right

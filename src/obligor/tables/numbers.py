@@ -1,10 +1,12 @@
 """Parse numbers written with thousands marks, decimal commas, currencies, percent signs or units."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import polars as pl
 
 from obligor.errors import DataError
+from obligor.tables.schema import Column
+from obligor.tables.strays import are_few
 from obligor.tables.text import FALSE, TRUE, refuse_unread, without_blanks
 
 _SYMBOLS = r"(?i)[\s'\u2019$\u20ac\u00a3\u00a5\u20b9%]|\b(usd|eur|gbp|chf|czk)\b"
@@ -13,6 +15,14 @@ _PATTERNS = {
     ",": r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][-+]?\d+)?$",
 }
 _TRUTH = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
+_CURRENCIES = {"$": "usd", "\u20ac": "eur", "\u00a3": "gbp"}
+_CURRENCY = r"([$\u20ac\u00a3\u00a5\u20b9]|\b(?:usd|eur|gbp|chf|czk)\b)"
+# What each sign or word adds to its number, unless that would give a number that the column already has.
+_BOUNDS = {"<=": -0.25, ">=": 0.25, "<": -0.5, ">": 0.5, "+": 0.0}
+_BOUNDS |= {"less than": -0.5, "under": -0.5, "up to": -0.25, "more than": 0.5, "over": 0.5}
+_BOUND = "|".join(bound for bound in _BOUNDS if bound != "+")
+_QUANTITY = rf"^(?:{_BOUND})?\s*-?\d+(?:\.\d+)?(?:\+|st|nd|rd|th)?"
+_REMEDY = "correct it, list it under `missing`, or list the column under `categories`"
 
 
 def _bare(text: pl.Series) -> pl.Series:
@@ -27,24 +37,26 @@ def _read(bare: pl.Series, decimal: str) -> pl.Series:
     return plain.cast(pl.Float64, strict=False).set(~is_number, None)
 
 
-def share_numeric(text: pl.Series) -> float:
-    """The share of these non-null values that are numbers, under whichever decimal mark fits more of them."""
+def are_numbers(text: pl.Series) -> pl.Series:
+    """Which of these values are numbers, under either decimal mark."""
     bare = _bare(text)
-    return max(_read(bare, mark).count() for mark in _PATTERNS) / len(text)
+    return _read(bare, ".").is_not_null() | _read(bare, ",").is_not_null()
 
 
 def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
     """The decimal mark that most of a table's unambiguous numbers use, if any. 1,5 is unambiguous; 1,500 is not."""
     votes = dict.fromkeys(_PATTERNS, 0)
     for column in columns:
+        cells, own = column.drop_nulls().head(1000), {}
         if column.dtype.is_float():
-            votes["."] += int((column.head(1000) % 1 > 0).sum())
+            own = {".": (cells % 1 > 0).sum()}
         elif column.dtype == pl.String:
-            bare = _bare(column.drop_nulls().head(1000))
+            bare = _bare(cells)
             dot, comma = (_read(bare, mark).is_not_null() for mark in ".,")
             if (dot | comma).sum() > len(bare) / 2:
-                votes["."] += int((dot & ~comma).sum())
-                votes[","] += int((comma & ~dot).sum())
+                own = {".": (dot & ~comma).sum(), ",": (comma & ~dot).sum()}
+        for mark, count in own.items():
+            votes[mark] += 0 if are_few(count, len(cells)) else int(count)
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
@@ -73,30 +85,43 @@ def refuse_lost_percent_signs(
 
 
 def parse_numbers(
-    column: pl.Series, where: str, *, missing: list[str], decimal: str | None, plain_is_safe: bool, per_cent: float
+    column: pl.Series, where: str, declared: Column, *, missing: list[str], decimal: str | None, plain_is_safe: bool
 ) -> pl.Series:
-    """Parse text as floats. `decimal` is used where the values are ambiguous, and "5%" is 5 * `per_cent`."""
+    """Parse text as floats. `decimal` is used where the bulk of the values is ambiguous."""
     if plain_is_safe and decimal != ",":
         plain = column.cast(pl.Float64, strict=False)
         if plain.null_count() == column.null_count():
             return plain
     text = without_blanks(column, missing)
-    bare = _bare(text.str.to_lowercase().replace(_TRUTH))
+    lower = text.str.to_lowercase()
+    _refuse_other_currencies(text, lower.str.extract(_CURRENCY).replace(_CURRENCIES), where)
+    bare = _bare(lower.replace(_TRUTH) if declared.is_flag else lower)
     dot, comma = _read(bare, "."), _read(bare, ",")
-    is_plain = plain_is_safe and not bare.str.contains(",").any()
-    if dot.null_count() != comma.null_count():
-        numbers = min(dot, comma, key=pl.Series.null_count)
-    elif decimal is None and not is_plain and (differs := dot != comma).any():
+    differs, fuller = dot != comma, min(dot, comma, key=pl.Series.null_count)
+    if not differs.any() or not are_few(abs(dot.null_count() - comma.null_count()), differs.sum()):
+        numbers = fuller
+    elif decimal or (plain_is_safe and not bare.filter(differs).str.contains(",").any()):
+        numbers = comma if decimal == "," else dot
+    elif fuller.filter(bare.str.contains(r",.*,|\..*\.")).count():  # Only a thousands mark can come twice.
+        numbers = fuller
+    else:
         row = differs.arg_true()[0]
         raise DataError(
             f"{where}, row {row + 1:,}: {text[row]!r} could be {dot[row]:g} or {comma[row]:g}; "
             'add decimal = "." or decimal = "," to the table\'s block in the spec'
         )
-    else:
-        numbers = comma if decimal == "," else dot
-    remedy = "correct it, list it under `missing`, or list the column under `categories`"
-    refuse_unread(text, numbers, where, "a number", remedy)
-    return (numbers / (1 / per_cent)).zip_with(text.str.ends_with("%").fill_null(False), numbers)
+    if dot.fill_null(comma).count() > numbers.count():
+        other = dot.fill_null(comma).is_not_null() & numbers.is_null()
+        what = f"a number with the decimal mark {'.' if numbers is dot else ','!r}, as the column is read"
+        refuse_unread(text, text.set(other, None), where, what, "correct it, or set `decimal` in the table's block")
+    refuse_unread(text, numbers, where, "a number", f"{_REMEDY}, or under `numbers` to take each cell's first number")
+    return (numbers / (1 / declared.per_cent)).zip_with(text.str.ends_with("%").fill_null(False), numbers)
+
+
+def _refuse_other_currencies(text: pl.Series, currencies: pl.Series, where: str) -> None:
+    if len(usual := currencies.drop_nulls().mode().sort()):
+        same = text.set((currencies != usual[0]).fill_null(False), None)
+        refuse_unread(text, same, where, f"in {usual[0].upper()}, as others in the column are", "convert it")
 
 
 def widened(numbers: pl.Series) -> pl.Series:
@@ -106,29 +131,42 @@ def widened(numbers: pl.Series) -> pl.Series:
     return short.zip_with((short.cast(pl.Float32) == numbers).fill_null(False), exact)
 
 
-def first_number(column: pl.Series, missing: list[str], decimal: str | None) -> pl.Series:
-    """The first number in each text. "< 1 year" gives 0.5, so that it differs from "1 year"."""
-    text = without_blanks(column, missing)
+def first_number(text: pl.Series, decimal: str | None, bounds: Mapping[str, float]) -> pl.Series:
+    """The first number in each text, plus what `bounds` gives its sign: "< 1 year" differs from "1 year"."""
     numbers = text.str.extract(r"(-?\d+(?:\.\d+)?)").cast(pl.Float64)
     if decimal:
         numbers = _read(text.str.extract(r"(-?\d(?:[\d.,]*\d)?)"), decimal).fill_null(numbers).alias(text.name)
-    return numbers - text.str.starts_with("<").cast(pl.Float64) / 2
+    return numbers + _bounds_of(text).replace_strict(bounds, default=0.0, return_dtype=pl.Float64)
+
+
+def _bounds_of(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().str.extract(f"^({_BOUND})").fill_null(text.str.extract(r"\d\s*(\+)"))
+
+
+def bounds_for(text: pl.Series, decimal: str | None) -> dict[str, float]:
+    """For each sign or word beside a number, a step that keeps all these distinct values apart."""
+    numbers, signs, steps = first_number(text, decimal, {}), _bounds_of(text), {}
+    taken = set(numbers.filter(signs.is_null()).drop_nulls())
+    for sign, step in _BOUNDS.items():
+        own = set(numbers.filter(signs == sign).drop_nulls())
+        while any(number + step in taken for number in own):
+            step = step / 2 or 0.25
+        steps[sign] = step
+        taken.update(number + step for number in own)
+    return steps
 
 
 def units_of(text: pl.Series) -> pl.Series:
-    return text.str.to_lowercase().str.extract(r"^[<>]?\s*\d+(?:\.\d+)?(?:\+|st|nd|rd|th)?\s+([a-z]{2,}?)s?$")
+    return text.str.to_lowercase().str.extract(rf"{_QUANTITY}\s+([a-z]{{2,}}?)s?$")
 
 
-def refuse_other_units(text: pl.Series, where: str, unit: str) -> None:
+def refuse_other_units(text: pl.Series, where: str, unit: str, *, is_strict: bool) -> None:
     """Refuse values in another unit than at fit. Only first letters are compared, so "yr" passes for "year"."""
     if len(rows := (~units_of(text).str.starts_with(unit[0])).arg_true()):
         raise DataError(
             f"{where}, row {rows[0] + 1:,}: {text[rows[0]]!r:.80} is not in the unit that this column had at fit, "
             f"{unit!r}; convert it"
         )
-
-
-def holds_one_unit(text: pl.Series) -> bool:
-    """Whether the values are numbers that all have the same unit, as in "36 months" or "10+ years"."""
-    units = units_of(text)
-    return units.n_unique() - units.has_nulls() == 1 and text.filter(units.is_null()).n_unique() <= 1
+    if is_strict:
+        fits = text.str.to_lowercase().str.contains(rf"^\D*$|{_QUANTITY}\s*({unit[0]}[a-z()]*\.?)?$")
+        refuse_unread(text, text.set(~fits.fill_null(True), None), where, f"one number with the unit {unit!r}", _REMEDY)

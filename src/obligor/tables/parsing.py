@@ -48,6 +48,9 @@ class ColumnParser:
     def missing(self, name: str) -> list[str]:
         return [value for pattern, values in self._missing.items() if _fits(name, pattern) for value in values]
 
+    def spelling(self, name: str, declared: Column) -> str | None:
+        return setting_for(name, self.block.dates) or declared.date_spelling
+
     @cached_property
     def _tables_decimal(self) -> str | None:
         return self.block.decimal or (numbers.decimal_mark(self.raw.frame) if self.raw.separator else None)
@@ -62,12 +65,17 @@ class ColumnParser:
 
     def read(self, column: pl.Series, declared: Column) -> pl.Series:
         """Parse a column into its frozen type. Numbers still hold their sentinels, and dates keep their own zone."""
-        typed, name = self._typed(column, declared), column.name
-        if largest := declared.largest_share:
-            numbers.refuse_lost_percent_signs(column, typed, self.where(name), largest, self.sentinels(name))
+        typed = self._typed(column, declared)
+        self.check_shares(column, typed, declared)
         if declared.unknown_dates:
             return typed.set(wall_clock(typed).is_in(declared.unknown_dates).fill_null(False), None)
         return typed
+
+    def check_shares(self, column: pl.Series, typed: pl.Series, declared: Column) -> None:
+        if largest := declared.largest_share:
+            numbers.refuse_lost_percent_signs(
+                column, typed, self.where(column.name), largest, self.sentinels(column.name)
+            )
 
     def _typed(self, column: pl.Series, declared: Column) -> pl.Series:
         if declared.kind == "number" and column.dtype == pl.Float64 and not self.block.ordered:
@@ -77,8 +85,15 @@ class ColumnParser:
             key = parse_key(column, where)
             return as_text(key) if declared.is_text else key
         if declared.kind == "date":
-            spelling = setting_for(name, self.block.dates) or declared.date_spelling
-            return parse_dates(column, where, spelling=spelling, missing=missing)
+            spelling = self.spelling(name, declared)
+            return parse_dates(
+                column,
+                where,
+                spelling=spelling,
+                missing=missing,
+                last_year=declared.last_year,
+                has_serials=declared.has_serials,
+            )
         if declared.kind == "category":
             text = labels(as_text(column), missing, declared.code_digits, declared.aliases)
             fill = setting_for(name, self.block.fill)
@@ -99,15 +114,14 @@ class ColumnParser:
         if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
             return column.cast(pl.Float64)
         if declared.inside_text:
+            text = without_blanks(column, missing)
             if declared.unit:
-                numbers.refuse_other_units(without_blanks(column, missing), where, declared.unit)
-            return numbers.first_number(column, missing, declared.decimal)
+                numbers.refuse_other_units(text, where, declared.unit, is_strict=declared.refuses_other_text)
+            return numbers.first_number(text, declared.decimal, declared.bounds)
         words = [value for value in missing if not _is_number(value)]
         decimal = self._decimal(text := as_text(column), declared)
         is_safe = self.raw.separator != ";" or decimal == "."  # Files with semicolons often mark thousands with a dot.
-        return numbers.parse_numbers(
-            text, where, missing=words, decimal=decimal, plain_is_safe=is_safe, per_cent=declared.per_cent
-        )
+        return numbers.parse_numbers(text, where, declared, missing=words, decimal=decimal, plain_is_safe=is_safe)
 
     def sentinels(self, name: str) -> list[float]:
         return [float(value) for value in self.missing(name) if _is_number(value)]

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from obligor.tables.dates import Precision
+from obligor.tables.dates import LAST_YEAR, Precision
 
 Kind = Literal["number", "category", "date", "key"]
 
@@ -17,6 +17,10 @@ class Column(BaseModel):
     precision: Precision | None = None
     date_spelling: str | None = None
     """The day-first or month-first format seen at fit, used where dates at scoring are ambiguous."""
+    has_serials: bool = False
+    """Whether dates were a spreadsheet's counts of days at fit."""
+    last_year: int = LAST_YEAR
+    """The latest year that two digits can stand for."""
     is_local_day: bool = False
     """Whether the column held dates with no time of day or zone at fit."""
     unknown_dates: list[datetime] = []
@@ -29,6 +33,12 @@ class Column(BaseModel):
     """Whether the number is extracted from text such as "36 months"."""
     unit: str | None = None
     """The unit that followed those numbers at fit, if it was always the same."""
+    refuses_other_text: bool = False
+    """Whether a cell with digits must be one number and its unit, so that "1-2 years" cannot pass for "1 year"."""
+    bounds: dict[str, float] = {"<": -0.5, "<=": -0.5}
+    """What a sign or a word beside those numbers adds to them, so that "> 5 years" differs from "5 years"."""
+    is_flag: bool = True
+    """Whether the numbers were all 0 or 1 at fit. Only then do "Y" and "N" stand for those."""
     widens: bool = False
     """Whether 32-bit floats at scoring are rounded to short decimals. False if the column was 32-bit at fit."""
     is_text: bool = False

@@ -1,5 +1,7 @@
 """Tell the bulk of a column from its few strays, so that no single cell decides what the column means."""
 
+from typing import SupportsFloat
+
 import numpy as np
 
 from obligor.spec import DAY
@@ -7,16 +9,23 @@ from obligor.spec import DAY
 STRAYS = 0.05  # Up to this share of a column's cells may be mistakes.
 
 
-def bulk_end(times: np.ndarray) -> int:
+def are_few(count: SupportsFloat, total: SupportsFloat) -> bool:
+    """Whether so many cells, of this total, are too few to say anything about the rest."""
+    return float(count) <= STRAYS * float(total)
+
+
+def bulk_end(times: np.ndarray, rows: np.ndarray | None = None) -> int:
     """The newest of these times, in microseconds, leaving out a few that lie far beyond the rest. None may be missing.
 
     Far means after a gap that the later half of the rows does not come near, so a thin but unbroken tail counts.
+    `rows` says how many rows each time stands for.
     """
     days = times // DAY
     first = days.min()
-    counts = np.bincount(days - first)
+    counts = np.bincount(days - first, rows)
     seen = np.flatnonzero(counts)
-    middle, last = np.searchsorted(counts[seen].cumsum(), [len(times) / 2, len(times) - int(STRAYS * len(times))])
+    reached = counts[seen].cumsum()
+    middle, last = np.searchsorted(reached, [reached[-1] / 2, reached[-1] - int(STRAYS * reached[-1])])
     gaps = np.diff(seen)
     usual = gaps[max(0, min(middle, last - 10)) : last].max(initial=0)
     far = np.flatnonzero(gaps[last:] > max(3 * usual, np.clip(seen[last] - seen[0], 7, 45)))

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from obligor.spec import DAY
+from obligor.tables.dates import are_finer
 from obligor.tables.expressions import literals
 from obligor.tables.schema import TableSchema
+from obligor.tables.strays import bulk_end
 from obligor.tables.text import FEW, as_text, map_text, zero_padded
 
 _NAN = pl.Series([np.nan])
@@ -47,12 +50,20 @@ class Whole:
     height: int
     keys: int
     """A lower bound on the number of distinct keys."""
-    newest: dict[str, pl.Series]
-    """The latest value of each time column."""
+    days: dict[str, pl.DataFrame]
+    """Each time column as `Table.by_day` gives it."""
     matched: int = 0
     """The number of rows that match a row of the parent table."""
     childless: float = 0.0
     """The share of the parent's rows that no row of this table matches."""
+
+    @property
+    def newest(self) -> dict[str, pl.Series]:
+        return {name: newest_of(days["time"], days["rows"].to_numpy()) for name, days in self.days.items()}
+
+
+def newest_of(times: pl.Series, rows: np.ndarray | None = None) -> pl.Series:
+    return pl.Series(times.name, [bulk_end(micros(times), rows)]).cast(times.dtype) if len(times) else times
 
 
 @dataclass
@@ -67,6 +78,7 @@ class Table:
     uncleaned: dict[str, pl.Series] = field(default_factory=dict)
     """Number columns as they were before cleaning, where that changed them."""
     whole: Whole | None = None
+    notes: list[str] = field(default_factory=list)
     _coded: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict)
 
     @property
@@ -74,7 +86,16 @@ class Table:
         return self.whole.height if self.whole else self.height
 
     def newest(self, name: str) -> pl.Series:
-        return (self.whole.newest if self.whole else self.columns)[name].drop_nulls().top_k(1)
+        """The latest time in the bulk of a column, which a few mistyped ones cannot move. Empty if there is none."""
+        return self.whole.newest[name] if self.whole else newest_of(self.columns[name].drop_nulls())
+
+    def by_day(self, name: str) -> pl.DataFrame:
+        """Each day's latest `time` and its number of `rows`, with those apart that are `finer` than the column."""
+        if self.whole:
+            return self.whole.days[name]
+        times = self.columns[name].drop_nulls().alias("time")
+        rows = times.to_frame().with_columns(finer=are_finer(times, self.schema.columns[name].precision))
+        return rows.group_by("finer", day=pl.col("time").to_physical() // DAY).agg(pl.max("time"), rows=pl.len())
 
     def distinct_keys(self, names: Collection[str]) -> int:
         """A lower bound on the number of distinct keys. Small counts are checked against all the rows."""

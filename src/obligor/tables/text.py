@@ -87,4 +87,6 @@ def refuse_unread(text: pl.Series, read: pl.Series, where: str, what: str, remed
     if read.null_count() > text.null_count():
         rows = (read.is_null() & text.is_not_null()).arg_true()
         others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
-        raise DataError(f"{where}, row {rows[0] + 1:,}{others}: {text[rows[0]]!r:.80} is not {what}; {remedy}")
+        first, *more = (f"{cell!r:.80}" for cell in text[rows].unique(maintain_order=True).head(4))
+        what += f", nor is {' or '.join(more)}" if more else ""
+        raise DataError(f"{where}, row {rows[0] + 1:,}{others}: {first} is not {what}; {remedy}")

@@ -76,11 +76,15 @@ def _learn_types(spec: Spec, names: Collection[str], sources: Sources, context: 
 def learn(spec: Spec, names: Collection[str], sources: Sources, context: ExecutionContext | None) -> Engine:
     """Read these tables and decide their types."""
     if context is None or not _needs_partitions(spec, dict.fromkeys(names), sources, context):
-        return Engine(learn_tables(spec, names, sources))
-    database = _learn_types(spec, names, sources := _every_source(spec, sources), context)
-    needed = {name: list(database.schema.tables[name].columns) for name in names}
-    whole = {name: table for name, table in database.tables.items() if _stays_in_memory(spec, name)}
-    return _split(replace(database, tables=whole, notes=[]), needed, sources, context, is_learning=True)
+        engine = Engine(learn_tables(spec, names, sources))
+    else:
+        database = _learn_types(spec, names, sources := _every_source(spec, sources), context)
+        needed = {name: list(database.schema.tables[name].columns) for name in names}
+        whole = {name: table for name, table in database.tables.items() if _stays_in_memory(spec, name)}
+        notes = [note for table in database.tables.values() for note in table.notes]  # The others count sampled rows.
+        engine = _split(replace(database, tables=whole, notes=notes), needed, sources, context, is_learning=True)
+    engine.database.notes += engine.database.stray_dates()
+    return engine
 
 
 def read(spec: Spec, schema: Schema, needed: Needed, sources: Sources, context: ExecutionContext | None) -> Engine:

@@ -144,8 +144,8 @@ class Stager:
         link = self.empty.spec.tables[self.name]
         date_columns = [*roles(self.empty.spec, self.name).dates, MADE_TIME]
         for frame, table, absent in self.frames(portion):
-            newest = {name: table.newest(name) for name in date_columns if name in table.columns}
-            whole = Whole(table.height, table.distinct_keys(link.key.values()), newest)
+            days = {name: table.by_day(name) for name in date_columns if name in table.columns}
+            whole = Whole(table.height, table.distinct_keys(link.key.values()), days)
             # Copied, because a slice would keep the whole chunk alive.
             yield TO_DRIVER, Staged(frame[np.arange(min(frame.height, _EXAMPLES))], whole, frozenset(absent))
             frame = frame.filter(frame[LINK].is_not_null() if only is None else frame[LINK].is_in(only.implode()))
@@ -164,8 +164,8 @@ def stage(
     if absent := frozenset.intersection(*(each.absent for each in chunks)):
         raise lacking(stager.name, sorted(absent), stager.empty.spec.blocks[stager.name].at(sources[stager.name]))
     wholes = [each.whole for each in chunks]
-    newest = {name: pl.concat([whole.newest[name] for whole in wholes]) for name in wholes[0].newest}
-    whole = Whole(sum(whole.height for whole in wholes), max(whole.keys for whole in wholes), newest)
+    days = {name: pl.concat([whole.days[name] for whole in wholes]) for name in wholes[0].days}
+    whole = Whole(sum(whole.height for whole in wholes), max(whole.keys for whole in wholes), days)
     return blocks, replace(max(chunks, key=lambda each: each.examples.height), whole=whole)
 
 

@@ -15,7 +15,7 @@ from obligor.spec import Spec
 from obligor.tables.loading import spelled_out
 
 _SAMPLE_BYTES = 100 * 2**20  # Of working memory. A smaller table is taken whole.
-_FIRST_ROWS, _ODD_ROWS = 200, 20
+_FIRST_ROWS, _FILLED_ROWS = 200, 20
 
 
 def sample_of(spec: Spec, name: str, sources: Mapping[str, Any], context: ExecutionContext) -> Raw:
@@ -38,14 +38,17 @@ def _sampled(chunked: ChunkedSource, every: int, portion: Portion) -> Keyed:
 
 
 def _rows(frame: pl.DataFrame, keys: list[str], every: int) -> pl.Series:
-    """Sample all rows of some keys, to reveal repeats, and each text column's first filled and non-numeric rows."""
+    """Sample all rows of some keys, to reveal repeats, and a few rows of each text column that those leave blank.
+
+    Odd cells are not sought out, as they would then pass for the bulk. Staging refuses them.
+    """
     frame = respell(frame, keys)
     present = [frame.get_column(key) for key in keys if key in frame.columns]
     rows = pl.int_range(frame.height, dtype=pl.UInt32, eager=True)
     hashes = pl.DataFrame(present).hash_rows() if len(present) == len(keys) else rows
     found = [rows.head(_FIRST_ROWS), (hashes % every == 0).arg_true().head(4 * frame.height // every + _FIRST_ROWS)]
+    sampled = frame[pl.concat(found)]
     for column in frame:
-        if column.dtype == pl.String:
-            is_word = column.is_not_null() & column.cast(pl.Float64, strict=False).is_null()
-            found += [column.is_not_null().arg_true().head(_ODD_ROWS), is_word.arg_true().head(_ODD_ROWS)]
+        if column.dtype == pl.String and sampled.get_column(column.name).count() < _FILLED_ROWS:
+            found.append(column.is_not_null().arg_true().head(_FILLED_ROWS))
     return pl.concat(found).unique().sort()
