@@ -254,10 +254,16 @@ def test_neither_a_past_default_nor_a_late_payment_is_taken_for_the_outcome(tmp_
     assert spec["cases"]["source"] == "loans.csv" and is_open(spec["cases"]["target"])
 
 
-def test_a_shard_of_cases_with_another_column_is_not_their_history(tmp_path):
+def test_a_shard_of_cases_that_lost_a_column_is_not_their_history(tmp_path):
     cases = loans(customer_id=IDS % 100)
-    spec = drafted(tmp_path, loans_2020=cases[:150], loans_2021=cases[150:].with_columns(channel=1), target="target")
-    assert "tables" not in spec and "shards need equal columns" in (tmp_path / "spec.toml").read_text()
+    spec = drafted(tmp_path, loans_2020=cases[:150].with_columns(channel=1), loans_2021=cases[150:], target="target")
+    assert "tables" not in spec and "seems to hold more cases" in (tmp_path / "spec.toml").read_text()
+
+
+def test_shards_that_gain_a_column_are_one_table(tmp_path):
+    rows = history()
+    spec = drafted(tmp_path, loans=loans(), paid_9=rows[:400], paid_10=rows[400:].with_columns(fee=1.5))
+    assert {name: table["source"] for name, table in spec["tables"].items()} == {"paid": "paid_*.csv"}
 
 
 def test_a_terminal_is_asked(tmp_path):

@@ -283,6 +283,23 @@ def test_postgresql_gives_a_table_or_a_query(postgres, monkeypatch):
     assert_reads_as_loans(f"postgresql+psycopg://risk@{postgres}", query="SELECT * FROM book.loans WHERE id >= 0")
 
 
+def test_postgresql_types_keep_their_meaning(postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    url, key = f"jdbc:postgresql://{postgres}?user=risk", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+    query = f"""SELECT 1234.56::money AS "a""b", '{key}'::uuid u, '1 mon 36 hours'::interval i, B'1' n,
+        'infinity'::date d, '-infinity'::timestamp t, 'infinity'::timestamptz z"""
+    ((money, *others),) = rows_of(url, query=query)
+    assert (float(money), *others) == (1234.56, key, 31.5, "1", None, None, None)
+    for kind in ("date", "timestamp", "timestamptz"):
+        query = f"""SELECT '{key}'::uuid AS id, since::{kind}, until::{kind}, owed::money FROM (VALUES
+            ('2019-01-05', '2020-01-05', 1), ('2020-01-05', 'infinity', 10), ('-infinity', 'infinity', 100),
+            ('infinity', 'infinity', 1000), ('2019-01-05', '-infinity', 10000)) v (since, until, owed)"""
+        table = {"source": url, "query": query, "key": "id", "time": "since", "valid_to": "until", "windows": "all"}
+        cases = {"source": pl.DataFrame({"id": [key], "at": [date(2021, 1, 1)]}), "time": "at"}
+        features = obligor.build_features({"cases": cases, "tables": {"limits": table | {"stats": "sum"}}})
+        assert features["limits.owed.sum.all"].to_list() == [110]
+
+
 def test_a_password_reaches_no_model_log_or_error(postgres, monkeypatch, tmp_path, caplog, capfd):
     monkeypatch.setenv("BOOK_PASSWORD", PASSWORD)
     caplog.set_level(logging.DEBUG)

@@ -15,11 +15,12 @@ from obligor.execution.files import replacing
 from obligor.execution.progress import notice, step
 from obligor.sources.frames import fold
 from obligor.sources.outputs import check_output, paths_of
-from obligor.spec.addresses import is_url
+from obligor.spec.addresses import is_url, refuse_password
 
 
 def draft_spec(source: Any, given: Mapping[str, Any], ask: Asker = leave_open) -> Draft:
     """Draft a spec for a folder, a file or a frame. `given` holds the keys of [cases] that the user has set."""
+    refuse_password(source)
     is_path = isinstance(source, str | os.PathLike) and not is_url(source) and Path(source).exists()
     tables, left_out = take_inventory(Path(source).absolute() if is_path else source)
     if not tables:
@@ -64,6 +65,7 @@ def _link_to_cases(
 
 def spec_path(source: Path, out: Path | None) -> Path:
     """Where to write the spec for `source`: `out` if it is safe to write, or by default an unused name."""
+    refuse_password(source)
     if out is None:
         folder = source if source.is_dir() else source.parent
         out = _unused_path((folder if os.access(folder, os.W_OK) else Path()) / "spec.toml")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from obligor.errors import DataError
 from obligor.execution.progress import step
 from obligor.sources.frames import Raw, concat, fold
 from obligor.sources.pieces import ENDINGS, columns_of, files_of, pieces_of
+from obligor.sources.shards import shard_order
 from obligor.sources.sql import is_sqlite, sqlite_tables
 from obligor.sources.workbooks import WORKBOOKS, sheets_of
 from obligor.spec import CASES, Block
@@ -127,7 +129,7 @@ def _readings(path: Path, left_out: dict[str, str], depth: int = 0) -> Iterator[
         yield from _tables_in(files_of(str(path))[0])
         return
     entries = [entry for entry in sorted(path.iterdir()) if entry.name[0] not in "._~"]
-    shards: dict[tuple[str, frozenset[str]], list[Path]] = {}
+    headers: dict[Path, frozenset[str]] = {}
     for entry in entries:
         try:
             if entry.is_dir():
@@ -147,14 +149,27 @@ def _readings(path: Path, left_out: dict[str, str], depth: int = 0) -> Iterator[
                 if "probability" in header and "scores" in entry.name:
                     left_out[entry.name] = "it holds results"
                 else:
-                    shards.setdefault((_name_template(entry.name), header), []).append(entry)
+                    headers[entry] = header
         except (DataError, OSError) as error:
             left_out[entry.name] = str(error)
-    for files in shards.values():
+    for files in _shards(headers):
         if len(files) > 1 and (pattern := _glob_for(files)):
             yield _name_for(pattern.split("*")[0].removesuffix("[0-9]")), Reading(source=path / pattern)
         else:
             yield from (each for file in files for each in _tables_in(file))
+
+
+def _shards(headers: dict[Path, frozenset[str]]) -> list[list[Path]]:
+    """Group the files whose names differ only in digits, and whose columns are equal or grow from each to the next."""
+    groups: list[list[Path]] = []
+    for template in dict.fromkeys(_name_template(file.name) for file in headers):
+        files = sorted((file for file in headers if _name_template(file.name) == template), key=shard_order)
+        own = [headers[file] for file in files]
+        if all(one <= later for one, later in pairwise(own)) and len(own[0]) >= max(3, len(own[-1]) / 2):
+            groups.append(files)
+        else:
+            groups += [[file for file in files if headers[file] == header] for header in dict.fromkeys(own)]
+    return groups
 
 
 def _tables_in(file: Path) -> Iterator[tuple[str, Reading]]:
@@ -171,7 +186,7 @@ def _name_for(name: str) -> str:
 
 
 def are_mismatched_shards(one: TableSample, other: TableSample) -> bool:
-    """Whether two tables are shards of one table with different columns, as when a later year added one."""
+    """Whether two tables are shards of one table with different columns, as when a later year dropped one."""
     is_alike = len(one.header & other.header) >= 0.75 * len(one.header | other.header)
     return one is not other and is_alike and _name_template(one.name) == _name_template(other.name)
 

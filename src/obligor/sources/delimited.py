@@ -1,4 +1,4 @@
-"""Read delimited text files, detecting their encoding, separator and header row."""
+"""Read delimited text files."""
 
 import bz2
 import codecs
@@ -6,13 +6,12 @@ import csv
 import gzip
 import io
 import lzma
+import mmap
 import re
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -20,28 +19,20 @@ import polars as pl
 from charset_normalizer import from_bytes
 
 from obligor.errors import DataError
+from obligor.sources.dialects import Dialect, detect_dialect, without_padding
 from obligor.sources.frames import Raw, exactly
-from obligor.sources.headers_footers import column_names, header_row, without_empty_rows, without_footer
+from obligor.sources.headers_footers import Naming, column_names, only_data
+from obligor.sources.quoting import refuse_stray_quote, with_doubled_quotes
 from obligor.spec.reading import Reading
 
-_SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030"]
 _NUL_IN_FIRST_LINE = re.compile(rb"[^\r\n\0]*[\r\n]?\0")  # A sign of UTF-16. Further down, NUL may be padding.
 _HEAD_BYTES = 1 << 18
-_HEAD_ROWS = 300
 # These stay text: a leading zero, more digits than a float holds, and 1.234, whose dot may mark thousands.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?|")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}|-?\d{1,3}|")
-_UNREADABLE = (OSError, EOFError, LookupError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error)
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    skip_lines: int
-    """The lines up to the end of the header, which may span several."""
-    header: list[str]
-    sample: list[list[str]]
+_DAMAGED = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_AGAIN = "copy or export it again"
 
 
 def _open_zip(path: Path, _mode: str) -> IO[bytes]:
@@ -56,28 +47,36 @@ OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".
 
 
 def read_delimited(
-    path: Path, reading: Reading, wanted: Callable[[str], bool], as_text: Callable[[str], bool], size: int | None = None
+    path: Path,
+    reading: Reading,
+    naming: Naming,
+    wanted: Callable[[str], bool],
+    as_text: Callable[[str], bool],
+    size: int | None = None,
 ) -> Iterator[Raw]:
     """Yield the table whole, or about `size` bytes at a time. Columns of plain numbers are floats, others text."""
     try:
         encoding, head = _read_head(path, reading.encoding)
-        dialect = _detect_dialect(head, reading.separator)
+        dialect = detect_dialect(head, reading.separator, naming)
         names, skip = column_names(dialect.header), dialect.skip_lines
         if not dialect.sample:
             yield Raw(pl.DataFrame(schema={name: pl.String for name in names if wanted(name)}), dialect.separator)
             return
-        is_native = encoding == "utf_8" and "\n" in head and path.suffix.lower() not in OPENERS
-        for content, is_last in [(path, True)] if is_native and not size else _blocks(path, encoding, size):
-            try:
-                frame = _parse(content, dialect, skip, as_text)
-            except pl.exceptions.ComputeError:  # A column stopped being plain numbers after the sample.
-                frame = _parse(content, dialect, skip, lambda _: True)
-            frame, skip = without_empty_rows(frame.select(exactly(names))), 0
-            frame = without_footer(frame) if is_last else frame
+        is_native = encoding == "utf_8" and "\n" in head and path.suffix.lower() not in OPENERS and not size
+        is_native = is_native and not dialect.is_aligned and not _holds(path, b'\\"')
+        for content, is_last in [(path, True)] if is_native else _blocks(path, encoding, dialect, size):
+            rows = _rows(content, dialect, skip if content is path else 0, as_text).select(exactly(names))
+            frame = only_data(rows, path, dialect.separator, is_last=is_last)
+            if dialect.is_aligned and frame[names[-1]].has_nulls():
+                raise ValueError(_gap(frame))
+            if is_last and rows.height:
+                _refuse_cut_off(content, dialect, is_data=frame.tail(1).equals(rows.tail(1)))
             yield Raw(frame.select(exactly(list(filter(wanted, names)))), dialect.separator)
-    except (UnicodeError, pl.exceptions.PolarsError) as error:
+    except (UnicodeError, csv.Error, pl.exceptions.PolarsError) as error:
         raise DataError(f"cannot read {path}: {_cause(path, error)}") from None
-    except _UNREADABLE as error:
+    except _DAMAGED as error:
+        raise DataError(f"cannot read {path}: it is cut off or damaged ({error}); {_AGAIN}") from None
+    except (OSError, LookupError, ValueError) as error:
         raise DataError(f"cannot read {path}: {error}") from None
 
 
@@ -101,48 +100,63 @@ def _read_head(path: Path, encoding: str | None) -> tuple[str, str]:
     return encoding, text if is_whole else text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text
 
 
-def _blocks(path: Path, encoding: str, size: int | None) -> Iterator[tuple[bytes, bool]]:
-    """Yield blocks of complete rows as UTF-8, each with whether it is the last."""
+def _blocks(path: Path, encoding: str, dialect: Dialect, size: int | None) -> Iterator[tuple[bytes, bool]]:
+    """Yield blocks of complete data rows as Polars reads them, each with whether it is the last."""
+    size, mark = max(size, _HEAD_BYTES) if size else -1, dialect.separator
+    tidy = without_padding if dialect.is_aligned else bytes
     with io.TextIOWrapper(_open(path), encoding) as file:
-        size = max(size, _HEAD_BYTES) if size else -1
-        held = file.read(size).removeprefix("\ufeff")
-        while more := file.read(size):
-            end = held.rfind("\n") + 1
-            quotes = held.count('"', 0, end)
+        for _ in range(dialect.skip_lines):
+            file.readline()
+        held = (file.read(size) + file.readline()).removeprefix("\ufeff").encode()
+        while more := (file.read(size) + file.readline()).encode():
+            held = with_doubled_quotes(held, mark, may_go_on=True)
+            end, quotes = len(held), held.count(b'"')
             while quotes % 2:  # That line break is inside a quoted value.
-                end, later = held.rfind("\n", 0, end - 1) + 1, end
-                quotes -= held.count('"', end, later)
-            if end and len(more) == size:  # A short last block joins the one before, as finding a footer needs data.
-                yield held[:end].encode(), False
+                end, later = held.rfind(b"\n", 0, end - 1) + 1, end
+                quotes -= held.count(b'"', end, later)
+            if end and len(more) >= size:  # A short last block joins the one before, as finding a footer needs data.
+                yield tidy(held[:end]), False
                 held = held[end:]
             held += more
-        yield held.encode(), True
+        yield tidy(with_doubled_quotes(held, mark)), True
 
 
-def _detect_dialect(head: str, separator: str | None) -> _Dialect:
-    """Find the separator that gives the most rows the same width, and the header row below any title."""
-    if not re.search(r"[^\s,;|\"]", head):
-        raise ValueError("it is empty; it needs at least a header row")
-    candidates = []
-    for mark in separator or _SEPARATORS:
-        reader = csv.reader(io.StringIO(head, newline=""), delimiter=mark)
-        rows = []
-        for row in islice(reader, _HEAD_ROWS):
-            if any(cell.strip() for cell in row):
-                rows.append((reader.line_num, [cell.strip() for cell in row]))
-        if not rows:
-            continue
-        widths = Counter(len(row) for _, row in rows)
-        width = max(widths, key=lambda w: (widths[w] * min(w, 3), w))
-        at = header_row([row for _, row in rows], width)
-        line, header = rows[at]
-        even = sum(len(row) == width for _, row in rows) / len(rows)
-        sample = [row for _, row in rows[at + 1 :]]
-        candidates.append(((width > 1 and even > 0.2, at < 12, round(even, 1), -at, width), mark, line, header, sample))
-    return _Dialect(*max(candidates, key=lambda candidate: candidate[0])[1:])
+@contextmanager
+def _bytes_of(content: Path | bytes) -> Iterator[Any]:
+    if isinstance(content, bytes):
+        yield content
+    else:
+        with content.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            yield mapped
 
 
-def _parse(content: Path | bytes, dialect: _Dialect, skip: int, as_text: Callable[[str], bool]) -> pl.DataFrame:
+def _holds(content: Path | bytes, part: bytes) -> bool:
+    with _bytes_of(content) as text:  # A search for one byte is several times quicker.
+        return (at := text.find(part[:1])) >= 0 and bool(text.find(part, at) >= 0)
+
+
+def _rows(content: Path | bytes, dialect: Dialect, skip: int, as_text: Callable[[str], bool]) -> pl.DataFrame:
+    def body() -> bytes:
+        with _bytes_of(content) as text:
+            return bytes(text[:].split(b"\n", skip)[-1].removeprefix(codecs.BOM_UTF8))
+
+    try:
+        try:
+            frame = _parse(content, dialect, skip, as_text)
+        except pl.exceptions.ComputeError:  # A column stopped being plain numbers after the sample.
+            frame = _parse(content, dialect, skip, lambda _: True)
+    except pl.exceptions.PolarsError:
+        refuse_stray_quote(body(), dialect.separator)
+        _refuse_long_row(body(), dialect)
+        raise
+    # Two stray quotes make the rows between them one value.
+    texts = (column for column in frame if column.dtype == pl.String)
+    if _holds(content, b'"') and any(column.str.contains("\n", literal=True).any() for column in texts):
+        refuse_stray_quote(body(), dialect.separator)
+    return frame
+
+
+def _parse(content: Path | bytes, dialect: Dialect, skip: int, as_text: Callable[[str], bool]) -> pl.DataFrame:
     schema: dict[str, Any] = {}
     for at, name in enumerate(dialect.header):
         cells = [row[at] for row in dialect.sample if at < len(row)]
@@ -160,13 +174,47 @@ def _parse(content: Path | bytes, dialect: _Dialect, skip: int, as_text: Callabl
     )
 
 
+def _fields(text: bytes, dialect: Dialect) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text.decode(errors="replace"), newline=""), delimiter=dialect.separator)
+
+
+def _refuse_long_row(text: bytes, dialect: Dialect) -> None:
+    if row := next((row for row in _fields(text, dialect) if len(row) > len(dialect.header)), None):
+        raise ValueError(
+            f"the line {dialect.separator.join(row)!r:.80} has more fields than the header, {len(row)} for "
+            f"{len(dialect.header)}; quote the values that hold the separator, or delete the line if it is not data"
+        )
+
+
+def _refuse_cut_off(content: Path | bytes, dialect: Dialect, *, is_data: bool) -> None:
+    """Refuse a last line that has no line break and too few fields, unless it is a note or other rows are short too."""
+    with _bytes_of(content) as text:
+        line = text[text.rfind(b"\n") + 1 :]
+    is_note = not is_data and re.search(rb"(?i)\S\s+\S|total|sum|^\W*$", line)
+    if not line.strip() or line.count(b'"') % 2 or is_note:
+        return
+    width = max(at for at, name in enumerate(dialect.header, 1) if name)
+    is_ragged = any(1 < len(row) < width and re.search(r"\d", "".join(row[1:])) for row in dialect.sample[:-1])
+    if (count := len(next(_fields(line, dialect)))) < width and not is_ragged:
+        raise ValueError(
+            f"it seems cut off, as its last line, {line.decode(errors='replace')!r:.80}, stops after {count} of "
+            f"{width} fields; {_AGAIN}. If the line is complete, end it with a line break"
+        )
+
+
+def _gap(frame: pl.DataFrame) -> str:
+    row = frame.filter(frame.to_series(-1).is_null()).row(0)
+    return (
+        f"the row {' '.join(str(cell) for cell in row if cell is not None)!r:.80} has too few fields, and spaces do "
+        "not show which is blank; write NA for blanks, or use another separator. If it was cut off, export it again"
+    )
+
+
 def _cause(path: Path, error: Exception) -> str:
     text = str(error).strip().splitlines()[0]
     if isinstance(error, UnicodeError) or "utf" in text.lower():
         return (
             f'{text}; set its encoding in the spec, such as encoding = "cp1252". '
-            "If it is not text, unpack it or give it its format's ending"
+            f"If it is not text, unpack it or give it its format's ending. If it was cut off, {_AGAIN}"
         )
-    if "more fields" in text:
-        return "a row has more fields than the header; quote the values that hold the separator"
     return f"{text}; check that {path.name} is a table with one header row and balanced quotes"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 import polars as pl
@@ -22,6 +23,17 @@ class Raw:
 def fold(name: str) -> str:
     """Normalise a column name, so that letter case and spaces versus underscores do not matter."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+@lru_cache(20_000)
+def _fits(name: str, pattern: str) -> bool:
+    escaped = fold(pattern).replace("[", "[[]")
+    return fnmatchcase(fold(name), escaped.replace("{digit}", "[0-9]") if "*" in pattern else escaped)
+
+
+def matches(name: str, patterns: Collection[str]) -> bool:
+    """Whether a name is listed, exactly or by a pattern in which `*` is any text and `{digit}` is one digit."""
+    return any(_fits(name, pattern) for pattern in patterns)
 
 
 def respell(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:

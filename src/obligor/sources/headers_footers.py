@@ -1,19 +1,87 @@
-"""Skip what surrounds a table in a file: titles above it, empty rows within it, and totals below it."""
+"""Find a table's header, and skip what is not its data: titles, empty rows, lines of text and totals."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
+from obligor.execution.progress import notice
+from obligor.sources.frames import fold
+
 _TOTAL_LABEL = r"(?i)^\s*(grand |sub)?(totals?|sum)\s*:?\s*$"
+_FIGURE = re.compile(r"(?=\D*\d)[\W\d]+([eET][\W\d]+Z?)?")  # A number, a date or a time.
+_PHRASE, _NO_DIGIT, _RULER = r"\p{L}\S*\s+\S|\S\s+\S*\p{L}", r"^\D*$", r"^\s*[-=_]{3,}\s*$"
+_RARE = 0.1  # A kind of cell is foreign to a column if a smaller share of it is of that kind.
+
+Rows = Sequence[Sequence[str]]
 
 
-def header_row(rows: Sequence[Sequence[str]], width: int) -> int:
+def header_row(rows: Rows, width: int) -> int:
     """The position of the header: the first row with nearly as many filled cells as the fullest row."""
     filled = [sum(map(bool, row)) for row in rows]
     least = min(max(filled), max(2, 0.6 * max(filled)))
     return next((at for at, row in enumerate(rows) if len(row) >= width and filled[at] >= least), 0)
+
+
+def _columns(row: Sequence[str], below: Rows) -> list[tuple[str, list[str]]]:
+    """Each filled cell of a row, with the filled cells below it."""
+    others = [other for other in below if other != row]
+    return [(cell, [r[at] for r in others if at < len(r) and r[at]]) for at, cell in enumerate(row) if cell]
+
+
+def _titles(row: Sequence[str], below: Rows) -> list[str]:
+    """The words of a row that stand over a column of figures, and so are no values of it."""
+    words = [(cell, cells) for cell, cells in _columns(row, below) if not _FIGURE.fullmatch(cell) and cell not in cells]
+    return [cell for cell, cells in words if sum(bool(_FIGURE.fullmatch(each)) for each in cells) > len(cells) / 2]
+
+
+def looks_like_data(row: Sequence[str], below: Rows) -> bool:
+    figures = [cell for cell in row if _FIGURE.fullmatch(cell)]
+    # Years, months and positions serve as names, in order.
+    is_series = len(figures) > 1 and figures == sorted(set(figures)) and len(set(map(len, figures))) == 1
+    if not below or is_series or figures[:3] == ["0", "1", "2"] or _titles(row, below):
+        return False
+    return bool(figures) or sum(cell in cells for cell, cells in _columns(row, below)) > len(row) / 2
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What the spec says of a table's columns."""
+
+    columns: Sequence[str]
+    target: str | None
+    mentioned: Collection[str]
+    """Folded names that the spec or the model expects. A row that holds one is a header, whatever it looks like."""
+
+    def is_header(self, row: Sequence[str]) -> bool:
+        """Whether most of a row's cells, or most of `columns`, are in both."""
+        shared = set(map(fold, row)).intersection(map(fold, self.columns))
+        return len(shared) > min(len(row), len(self.columns)) / 2
+
+    def given(self, row: Sequence[str], below: Rows) -> list[str] | None:
+        """The columns' names if the table's first row is data, or None if that row is its header."""
+        shown = ", ".join(row)[:60]
+        if not self.columns:
+            if not any(fold(cell) in self.mentioned for cell in row) and looks_like_data(row, below):
+                raise ValueError(
+                    f"its first row ({shown}) looks like data, so it seems to have no header row; add one, or name "
+                    f'its {len(row)} columns in the spec, as columns = ["id", "amount", ...]'
+                )
+            return None
+        if self.is_header(row):
+            return None
+        if _titles(row, below) and not any(map(_FIGURE.fullmatch, row)) and len(set(row)) == len(row):
+            raise ValueError(f"its first row ({shown}) is a header with other names than `columns`; make them agree")
+        features = [name for name in self.columns if fold(name) != fold(self.target or "")]
+        if names := next((each for each in (self.columns, features) if len(each) == len(row)), None):
+            return list(names)
+        raise ValueError(
+            f"its first row ({shown}) has {len(row)} fields, but `columns` names {len(self.columns)}; "
+            "name each field, or give the file a header row"
+        )
 
 
 def column_names(header: Sequence[str]) -> list[str]:
@@ -24,8 +92,21 @@ def column_names(header: Sequence[str]) -> list[str]:
     return named
 
 
-def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
-    if any(column.dtype != pl.String and not column.null_count() for column in frame) or not frame.width:
+def only_data(frame: pl.DataFrame, path: Path, separator: str = ",", *, is_last: bool = True) -> pl.DataFrame:
+    frame = _without_empty_rows(frame)
+    frame = _without_footer(frame) if is_last else frame
+    # A line of text would have left a blank or a word in every column of numbers.
+    if frame.width < 2 or frame.dtypes[0] != pl.String or _has_full_column(frame):
+        return frame
+    return _without_text(_without_repeated_headers(frame), path, separator)
+
+
+def _has_full_column(frame: pl.DataFrame) -> bool:
+    return any(column.dtype != pl.String and not column.null_count() for column in frame)
+
+
+def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    if _has_full_column(frame) or not frame.width:
         return frame
     first = frame.to_series()
     if not (suspects := _is_blank(first)).any():
@@ -39,7 +120,62 @@ def _is_blank(column: pl.Series) -> pl.Series:
     return column.str.strip_chars().fill_null("") == "" if column.dtype == pl.String else column.is_null()
 
 
-def without_footer(frame: pl.DataFrame) -> pl.DataFrame:
+def _without_repeated_headers(frame: pl.DataFrame) -> pl.DataFrame:
+    """Files that were joined end to end, and reports in pages, have their header again further down."""
+
+    def bare(cell: object) -> str:
+        return fold(str(cell).strip('\ufeff\f" '))
+
+    names = list(map(fold, frame.columns))
+    words = {name for name in names if not _FIGURE.fullmatch(name)}
+    spelled = "|".join(pl.escape_regex(word).replace("_", r"[\s_]+") for word in words)
+    is_name = rf'(?i)^[\s"\ufeff]*({spelled})[\s"]*$'
+    if not words or not (is_repeat := frame.to_series().str.contains(is_name).fill_null(False)).any():
+        return frame
+    if names[1] in words:  # A value may equal a column's name, but hardly two in one row.
+        is_repeat &= frame.to_series(1).cast(pl.String).str.contains(is_name).fill_null(False)
+    for at in is_repeat.arg_true():
+        is_repeat[at] = is_same = (cells := list(map(bare, frame.row(at)))) == names
+        if not is_same and len(words.intersection(cells)) > max(1, len(names) / 2):
+            raise ValueError(
+                f"further down it has a second header with other columns ({', '.join(cells):.60}); "
+                "save each block of rows as a file of its own"
+            )
+    return frame.filter(~is_repeat)
+
+
+def _without_text(frame: pl.DataFrame, path: Path, separator: str) -> pl.DataFrame:
+    """Drop headings, rulers and subtotals between the rows: those whose every cell is foreign to its column."""
+    first = frame.to_series()
+    if not first.str.contains(r"^\D*$|\s").any() or not (suspects := _is_foreign(first)).any():
+        return frame
+    is_total = suspects & first.str.contains(r"(?i)^\s*(grand |sub-?)?totals?\b").fill_null(False)
+    is_total &= first.str.contains(_NO_DIGIT).sum() < first.count() / 2  # Among names, it may be a company.
+    for column in frame.get_columns()[1:]:
+        if suspects.any():
+            suspects &= _is_blank(column) | _is_foreign(column)
+    for at in suspects.arg_true():
+        cells = [cell.strip() for cell in frame.row(at) if cell and cell.strip()]
+        # A row of markers for "unknown" is a case all the same.
+        is_prose = len(set(cells)) > 1 and bool(re.search(r"\w\s+\w", separator.join(cells)))
+        suspects[at] = len(cells) == 1 or is_prose or all(re.match(_RULER, cell) for cell in cells)
+    if (dropped := suspects | is_total).any():
+        example = first.filter(dropped)[0].strip()
+        notice(f"{path.name}: skipped {dropped.sum():,} of its lines as text and not data, such as {example!r:.60}.")
+    return frame.filter(~dropped)
+
+
+def _is_foreign(column: pl.Series) -> pl.Series:
+    """Whether each cell is a phrase, a ruler or without a digit, in a column where next to none are."""
+    found = pl.repeat(False, len(column), eager=True)
+    for kind in (_PHRASE, _NO_DIGIT, _RULER) if column.dtype == pl.String else ():
+        is_kind = column.str.contains(kind).fill_null(False)
+        if is_kind.sum() <= max(_RARE * column.count(), column.count() > 2):
+            found |= is_kind
+    return found
+
+
+def _without_footer(frame: pl.DataFrame) -> pl.DataFrame:
     """Drop final rows of totals or notes. They are recognised only if the first column has no other phrases."""
     if frame.width < 2 or frame.dtypes[0] != pl.String:
         return frame

@@ -2,8 +2,8 @@
 
 import codecs
 import glob
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,13 @@ import polars as pl
 from obligor.errors import DataError, did_you_mean
 from obligor.sources.delimited import OPENERS, read_delimited
 from obligor.sources.frames import Raw, batches, concat, fold, integers_if_exact, rows_in
+from obligor.sources.headers_footers import Naming
+from obligor.sources.pandas_types import from_pandas, without_extensions
+from obligor.sources.shards import absent_columns, shard_order
 from obligor.sources.sql import is_sqlite, read_server, read_sqlite
 from obligor.sources.statistical import STATISTICAL, read_statistical
 from obligor.sources.workbooks import WORKBOOKS, read_sheet
-from obligor.spec.addresses import anchored, is_url
+from obligor.spec.addresses import anchored, is_url, refuse_password
 from obligor.spec.fields import library_of
 from obligor.spec.reading import Reading
 
@@ -40,6 +43,7 @@ _REMEDIES = {
     ".json": "; it must be one list of objects in UTF-8. With one object a line, give it the ending .jsonl",
     **dict.fromkeys((".jsonl", ".ndjson"), "; it must hold one object a line in UTF-8, with null in place of NaN"),
 }
+_CUT_OFF = "; if it was cut off, copy or export it again"
 ENDINGS = {*_NOT_DELIMITED, *OPENERS, ".csv", ".tsv", ".txt", ".asc"} - {".json"}
 
 
@@ -61,7 +65,7 @@ def files_of(source: str) -> list[Path]:
     if not (files := [file for file in found if file.is_file()]):
         near = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
         raise DataError(f"no file at {source}; {did_you_mean(path.name, near)}")
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+    return sorted(files, key=shard_order)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,12 @@ class Piece:
     file: Path | None = None
     rows: tuple[int, int] | None = None
     """The first row and the number of rows."""
+    placing: tuple[str, ...] = ()
+    """The folded names of the columns that link and date the rows."""
+    target: str | None = None
+    """The one column that a file with no header may lack, as new cases do."""
+    absent: tuple[str, ...] = ()
+    """The columns that only other shards have. They are read as blank."""
 
     def read(self, wanted: Collection[str] | None, as_text: Collection[str], size: int | None = None) -> Iterator[Raw]:
         """Yield the `wanted` columns (None for all), whole or about `size` bytes at a time.
@@ -79,28 +89,33 @@ class Piece:
         In delimited files, the `as_text` columns are never parsed as numbers.
         """
         keep, spelled = None if wanted is None else set(map(fold, wanted)), set(map(fold, as_text))
+        mentioned = {*spelled, *(keep or ()), *self.placing}
 
         def is_wanted(name: str) -> bool:
             return keep is None or fold(name) in keep
 
-        file = self.file
+        file, naming = self.file, Naming(self.reading.columns, self.target, mentioned)
         if file and file.suffix.lower() in OPENERS and Path(file.stem).suffix.lower() in _NOT_DELIMITED:
             raise DataError(f"cannot read {file}: only delimited text is read packed; unpack it to {file.stem}")
         try:
             if file and file.suffix.lower() not in _NOT_DELIMITED and not is_sqlite(file):
-                raws = read_delimited(file, self.reading, is_wanted, lambda name: fold(name) in spelled, size)
+                raws = read_delimited(file, self.reading, naming, is_wanted, lambda n: fold(n) in spelled, size)
             else:
-                raws = map(Raw, self._frames(is_wanted, size))
+                raws = (Raw(without_extensions(frame)) for frame in self._frames(is_wanted, naming, size))
+            constants = dict.fromkeys(self.absent, pl.lit(None, pl.String)) | self._folder_columns()
             for raw in raws:
-                folders = {
-                    n: v for n, v in self._folder_columns().items() if is_wanted(n) and n not in raw.frame.columns
-                }
-                yield replace(raw, frame=raw.frame.with_columns(**folders)) if folders else raw
+                added = {n: v for n, v in constants.items() if is_wanted(n) and n not in raw.frame.columns}
+                yield replace(raw, frame=raw.frame.with_columns(**added)) if added else raw
         except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, RuntimeError) as error:
-            remedy = _REMEDIES.get(file.suffix.lower(), "") if file else ""
-            raise DataError(f"cannot read {file or 'the frame'}: {error}{remedy}") from None
+            raise _unreadable(file, error) from None
 
-    def _frames(self, is_wanted: Callable[[str], bool], size: int | None) -> Iterator[pl.DataFrame]:
+    def columns(self) -> list[str]:
+        if self.file and (scan := _SLICEABLE.get(self.file.suffix.lower())):
+            with suppress(OSError, pl.exceptions.PolarsError):  # Reading will say what is wrong.
+                return list(dict.fromkeys([*scan(self.file).collect_schema(), *self._folder_columns()]))
+        return next(self.read(None, (), 1)).frame.columns
+
+    def _frames(self, is_wanted: Callable[[str], bool], naming: Naming, size: int | None) -> Iterator[pl.DataFrame]:
         file = self.file
         if file and file.suffix.lower() in STATISTICAL:
             return map(_with_integers, read_statistical(file, is_wanted, size))
@@ -108,17 +123,17 @@ class Piece:
             if self.rows:  # A range is already of the size asked for.
                 return batches(scan(file).slice(*self.rows), is_wanted, None)
             return batches(scan(file), is_wanted, size)
-        return (part for frame in self._with_all_columns() for part in _slices(frame, size))
+        return (part for frame in self._with_all_columns(naming) for part in _slices(frame, size))
 
-    def _with_all_columns(self) -> Iterable[pl.DataFrame]:
+    def _with_all_columns(self, naming: Naming) -> Iterable[pl.DataFrame]:
         """Read a sheet, a database or a frame. These cannot be scanned for only some columns."""
         file, reading = self.file, self.reading
         if file and file.suffix.lower() in WORKBOOKS:
-            return [_with_integers(read_sheet(file, reading.sheet))]
+            return [_with_integers(read_sheet(file, reading.sheet, naming))]
         if file:
             return read_sqlite(file, reading.table, reading.query)
         if is_url(reading.source):
-            return map(_with_integers, read_server(reading.source, reading.table, reading.query))
+            return map(_with_integers, read_server(reading.source, reading.table, reading.query, self.placing))
         return [_from_frame(reading.source)]
 
     def _folder_columns(self) -> dict[str, pl.Expr]:
@@ -128,6 +143,11 @@ class Piece:
         folders = self.file.relative_to(self.reading.source).parts[:-1]
         values = dict(folder.split("=", 1) for folder in folders if "=" in folder)
         return {name: pl.lit(None if v.startswith("__HIVE") else unquote(v), pl.String) for name, v in values.items()}
+
+
+def _unreadable(file: Path | None, error: BaseException) -> DataError:
+    remedy = _REMEDIES.get(file.suffix.lower(), "") + _CUT_OFF if file and not isinstance(error, OSError) else ""
+    return DataError(f"cannot read {file or 'the frame'}: {error}{remedy}")
 
 
 def _slices(frame: pl.DataFrame, size: int | None) -> Iterable[pl.DataFrame]:
@@ -150,7 +170,7 @@ def _located(reading: Reading) -> Reading:
     """Make the source a string, and split `SOURCE#NAME` into the source and its sheet or table."""
     if not isinstance(reading.source, str | Path):
         return reading
-    source = str(reading.source)
+    refuse_password(source := str(reading.source))
     source = anchored(source, Path()) if is_url(source) else source
     base, mark, name = source.rpartition("#")
     if mark and "@" not in name and (is_url(base) or (Path(base).is_file() and not Path(source).exists())):
@@ -160,18 +180,20 @@ def _located(reading: Reading) -> Reading:
 
 def pieces_of(reading: Reading, size: int | None = None, width: int | None = None) -> list[Piece]:
     """Split a source into pieces. With `size`, Parquet and Arrow files are cut at `size` bytes of `width` columns."""
+    placing, target = tuple(map(fold, reading.placing)), getattr(reading, "target", None)
     reading = _located(reading)
     # Keep only the fields of Reading. A block's others may hold frames, which would be sent with every task.
     reading = Reading.model_construct(**{key: getattr(reading, key) for key in Reading.model_fields})
+    whole = Piece(reading, placing=placing, target=target)
     if not isinstance(reading.source, str) or is_url(reading.source):
-        return [Piece(reading)]
+        return [whole]
     pieces = []
     for file in files_of(reading.source):
         if size and (shape := shape_of(file)):
             step = rows_in(size, width or shape[1])
-            pieces += [Piece(reading, file, (start, step)) for start in range(0, max(shape[0], 1), step)]
+            pieces += [replace(whole, file=file, rows=(start, step)) for start in range(0, max(shape[0], 1), step)]
         else:
-            pieces.append(Piece(reading, file))
+            pieces.append(replace(whole, file=file))
     return pieces
 
 
@@ -189,40 +211,38 @@ def shape_of(file: Path) -> tuple[int, int] | None:
         width = len(lazy.collect_schema())  # First, so that the row count reuses the footer that this reads.
         return lazy.select(pl.len()).collect().item(), width
     except (OSError, pl.exceptions.PolarsError) as error:
-        raise DataError(f"cannot read {file}: {error}") from None
+        raise _unreadable(file, error) from None
 
 
 def read_source(reading: Reading, *, wanted: Collection[str] | None = None, as_text: Collection[str] = ()) -> Raw:
     if isinstance(reading.source, pl.DataFrame):
-        return Raw(reading.source)
+        return Raw(without_extensions(reading.source))
     shards = [(piece.file, raw) for piece in pieces_of(reading) for raw in piece.read(wanted, as_text)]
-    check_shards(shards)
+    absent_columns(reading, {file: raw.frame.columns for file, raw in shards}, is_whole=wanted is None)
     return Raw(concat([shard.frame for _, shard in shards]), shards[0][1].separator)
 
 
+def with_equal_columns(reading: Reading, pieces: list[Piece], wanted: Collection[str] | None) -> list[Piece]:
+    """A source's pieces, each told which columns it lacks, for tasks that read them apart."""
+    files = {piece.file: piece for piece in pieces}
+    if len(files) == 1 and not reading.columns:
+        return pieces
+    keep = set(map(fold, wanted or ()))
+    headers = {file: [n for n in piece.columns() if wanted is None or fold(n) in keep] for file, piece in files.items()}
+    absent = absent_columns(reading, headers, is_whole=wanted is None)
+    return [replace(piece, absent=absent[piece.file]) for piece in pieces]
+
+
 def check_shards(shards: Sequence[tuple[Path | None, Raw]]) -> None:
-    first_file, first = shards[0]
-    for file, shard in shards[1:]:
-        if odd := set(map(fold, shard.frame.columns)) ^ set(map(fold, first.frame.columns)):
-            raise DataError(
-                f"only one of {first_file} and {file} has the column {min(odd)!r}; shards need equal columns"
-            )
+    absent_columns(Reading(), {file: raw.frame.columns for file, raw in shards}, is_whole=False)
 
 
 def columns_of(reading: Reading) -> list[str]:
-    return next(pieces_of(reading, 1)[0].read(None, (), 1)).frame.columns
+    """Those of the last shard, which has any that were gained."""
+    return pieces_of(reading)[-1].columns()
 
 
 def _from_frame(frame: Any) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
-    if library_of(frame) == "pyspark":
-        return pl.DataFrame(frame.toArrow())
-    if not hasattr(frame, "reset_index"):
-        raise DataError(f"cannot read a {type(frame).__name__}; pass a path, or a Polars or pandas DataFrame")
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
-    mixed = [
-        name for name, column in frame.items() if column.dtype == object and column.dropna().map(type).nunique() > 1
-    ]
-    return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string")).rename(columns=str))
+    return pl.DataFrame(frame.toArrow()) if library_of(frame) == "pyspark" else from_pandas(frame)

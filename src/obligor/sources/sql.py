@@ -3,16 +3,18 @@
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import polars as pl
 
 from obligor.errors import DataError, did_you_mean, needs_extra
-from obligor.spec.addresses import VARIABLE, refuse_password
+from obligor.sources.frames import fold
+from obligor.spec.addresses import VARIABLE
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _ROWS_AT_ONCE = 100_000
@@ -76,20 +78,35 @@ def _with_password(url: str) -> tuple[str, list[str]]:
     return filled, [*secrets, *(quote(secret, safe="") for secret in secrets)]
 
 
-def _postgresql(address: str, statement: str) -> Iterator[pl.DataFrame]:
+def _selected(field: Any, placing: Collection[str]) -> str:
+    """The SQL for a PostgreSQL column. The driver would hand over some types as they are stored."""
+    name, kind = '"' + field.name.replace('"', '""') + '"', field.metadata[b"POSTGRESQL:type"].decode()
+    if kind in ("date", "timestamp", "timestamptz"):
+        # A row that has always been valid must stay visible, which a row with no time is not.
+        earliest = "'1900-01-01 00:00Z'" if fold(field.name) in placing else "NULL"
+        value = f"CASE {name} WHEN 'infinity' THEN NULL WHEN '-infinity' THEN {earliest} ELSE {name} END"
+    elif kind == "money":
+        value = f"{name}::numeric::text"
+    elif kind == "interval":
+        value = f"extract(epoch FROM {name})::float8 / 86400"
+    else:  # NUMERIC, UUID and the types that Arrow lacks.
+        value = f"{name}::text" if hasattr(field.type, "storage_type") else name
+    return f"{value} AS {name}"
+
+
+def _postgresql(address: str, statement: str, placing: Collection[str]) -> Iterator[pl.DataFrame]:
     """Read with ADBC, which streams and reports a refused login at once. ConnectorX waits for half a minute."""
     from adbc_driver_postgresql.dbapi import connect
 
     with connect(address) as connection, connection.cursor() as cursor:
-        cursor.execute(statement)
+        fields = cursor.adbc_execute_schema(statement)
+        cursor.execute(f"SELECT {', '.join(_selected(field, placing) for field in fields)} FROM ({statement}) stored")
         batches = cursor.fetch_record_batch()
         for batch in chain([next(batches, None) or batches.schema.empty_table()], batches):
-            # NUMERIC arrives as an extension type that wraps text.
-            plain = (getattr(column, "storage", column) for column in batch.columns)
-            yield pl.DataFrame([pl.Series(*pair) for pair in zip(batch.schema.names, plain, strict=True)])
+            yield pl.DataFrame(batch)
 
 
-def _other_server(address: str, statement: str) -> Iterator[pl.DataFrame]:
+def _other_server(address: str, statement: str, _placing: Collection[str]) -> Iterator[pl.DataFrame]:
     import connectorx
 
     try:
@@ -109,20 +126,17 @@ _SERVERS = dict.fromkeys(("postgresql", "postgres"), _postgresql) | dict.fromkey
 )
 
 
-def read_server(url: str, table: str | None, query: str | None) -> Iterator[pl.DataFrame]:
-    try:
-        refuse_password(url)
-    except ValueError as error:
-        raise DataError(str(error)) from None
+def read_server(url: str, table: str | None, query: str | None, placing: Collection[str]) -> Iterator[pl.DataFrame]:
+    """`placing` holds the folded names of the columns that link and date the rows."""
     scheme, rest = url.split("://", 1)
-    scheme = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs also name a driver.
+    scheme = scheme.lower().removeprefix("jdbc:").partition("+")[0]  # SQLAlchemy's URLs also name a driver.
     scheme = "mysql" if scheme == "mariadb" else scheme
     if scheme not in _SERVERS:
         raise DataError(f"cannot read from {scheme}://; give a local file, or a database: {', '.join(_SERVERS)}")
     statement = _statement(table, query, "`" if scheme == "mysql" else '"')
     address, secrets = _with_password(f"{scheme}://{rest}")
     try:
-        yield from _SERVERS[scheme](address, statement)
+        yield from _SERVERS[scheme](address, statement, placing)
     except ImportError:
         raise DataError(needs_extra("reading a database", "io")) from None
     except Exception as error:

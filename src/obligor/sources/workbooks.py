@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from obligor.errors import DataError, did_you_mean, needs_extra
-from obligor.sources.headers_footers import column_names, header_row, without_empty_rows, without_footer
+from obligor.sources.headers_footers import Naming, column_names, header_row, only_data
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEAD_ROWS = 100
@@ -39,7 +39,7 @@ def sheets_of(path: Path) -> list[str]:
     return _filled_sheets(_open(path))
 
 
-def read_sheet(path: Path, sheet: str | None) -> pl.DataFrame:
+def read_sheet(path: Path, sheet: str | None, naming: Naming) -> pl.DataFrame:
     book = _open(path)
     name = next((name for name in book.sheet_names if name.casefold() == (sheet or "").casefold()), None)
     if name is None:
@@ -55,12 +55,15 @@ def read_sheet(path: Path, sheet: str | None) -> pl.DataFrame:
         raise DataError(f"the sheet {name!r} of {path} is empty; it needs at least a header row")
     at = header_row(rows, head.width)
     try:
-        column_names(rows[at])
+        header, skip = (given, 0) if (given := naming.given(rows[at], rows[at + 1 :])) else (rows[at], at + 1)
+        column_names(header)
+        columns = zip(_body(path, book, name, skip, header), header, strict=True)
+        frame = pl.DataFrame([_restore_time_of_day(column).alias(title) for column, title in columns if title])
+        return only_data(frame, path)
+    except DataError:
+        raise
     except ValueError as error:
         raise DataError(f"cannot read {path}: {error}") from None
-    columns = zip(_body(path, book, name, at + 1, rows[at]), rows[at], strict=True)
-    frame = pl.DataFrame([_restore_time_of_day(column).alias(title) for column, title in columns if title])
-    return without_footer(without_empty_rows(frame))
 
 
 def _body(path: Path, book: Any, sheet: str, skip: int, header: list[str]) -> pl.DataFrame:

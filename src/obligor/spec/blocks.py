@@ -161,6 +161,12 @@ class TableBlock(Block):
         return self.time is not None or self.offset is not None or self.outcomes
 
     @property
+    def placing(self) -> list[str]:
+        times = [self.time, self.known, self.valid_to, self.offset and self.offset.column]
+        times += [self.time.year, self.time.month] if isinstance(self.time, YearMonth) else []
+        return [*self.key.values(), *(name for name in times if isinstance(name, str))]
+
+    @property
     def is_made_at_fit(self) -> bool:
         return self.outcomes or self.embed is not None
 
@@ -242,3 +248,7 @@ class Cases(Block):
     """Take the outcome from a performance table."""
     events: Events | None = None
     """Build the cases from an event log."""
+
+    @property
+    def placing(self) -> list[str]:
+        return [*self.id, *filter(None, [self.time, self.group, self.weight])]

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from obligor.errors import SpecError, did_you_mean
-from obligor.spec.addresses import anchored
+from obligor.spec.addresses import anchored, holds_password, refuse_password
 from obligor.spec.blocks import CASES, Block, Cases, LookedUp, TableBlock
 from obligor.spec.fields import Strict
 from obligor.spec.modelling import Modelling
@@ -91,6 +91,7 @@ def load_spec(spec: SpecLike, *, cases: Any = None) -> Spec:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    refuse_password(path)
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -128,7 +129,8 @@ def _explain(error: ValidationError) -> Iterator[str]:
         elif problem["type"] == "value_error":
             yield f"{where}: {problem['ctx']['error']}"
         else:
-            yield f"{where}: {problem['msg'].lower()}, not {problem['input']!r:.60}"
+            given = "an address with a password" if holds_password(str(problem["input"])) else repr(problem["input"])
+            yield f"{where}: {problem['msg'].lower()}, not {given:.60}"
 
 
 def _case_problems(spec: Spec) -> Iterator[str]:

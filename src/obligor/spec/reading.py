@@ -1,10 +1,12 @@
 """The keys that say where a table is."""
 
-from typing import Any
+import re
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from obligor.spec.fields import Source, Strict
+from obligor.spec.addresses import holds_password, refuse_password
+from obligor.spec.fields import Names, Source, Strict
 
 
 class Reading(Strict):
@@ -25,14 +27,33 @@ class Reading(Strict):
     """The field separator of a text file. Default: detected."""
     encoding: str | None = None
     """The encoding of a text file. Default: detected."""
+    columns: Names = []
+    """For a text file or a sheet with no header row: the names of all its columns, in order."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        refuse_password(self.source)
+        # Such a query carries the address of a second server.
+        for address in re.findall(r"(?is)\b(?:dblink\w*|openrowset|opendatasource)\s*\((.*)", self.query or ""):
+            if holds_password(address.replace("'", " ")):
+                raise ValueError("`query` holds a password, which would be saved with the model; read from a view")
+        if len(set(filter(None, self.columns))) < len(self.columns):
+            raise ValueError("`columns` needs a name of its own for each column")
+        return self
 
     @property
     def identity(self) -> tuple[Any, ...]:
         """Equal for two blocks that read the same rows."""
-        return self.source if isinstance(self.source, str) else id(self.source), self.sheet, self.table, self.query
+        source = self.source if isinstance(self.source, str) else id(self.source)
+        return source, self.sheet, self.table, self.query, *self.columns
 
-    def at(self, source: Any) -> Reading:
-        """The same sheet, table or query in another source, which may be spelled another way."""
+    @property
+    def placing(self) -> list[str]:
+        """The columns without which a row has no place: its keys and its times."""
+        return []
+
+    def at(self, source: Any) -> Self:
+        """The same table in another source, which may be spelled another way."""
         if source is self.source:
             return self
-        return Reading(sheet=self.sheet, table=self.table, query=self.query).model_copy(update={"source": source})
+        return self.model_copy(update={"source": source, "separator": None, "encoding": None})

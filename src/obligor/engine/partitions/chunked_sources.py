@@ -17,7 +17,7 @@ from obligor.execution.context import ExecutionContext
 from obligor.execution.workers import fingerprint
 from obligor.sources.delimited import OPENERS
 from obligor.sources.frames import Raw
-from obligor.sources.pieces import Piece, pieces_of, shape_of
+from obligor.sources.pieces import Piece, pieces_of, shape_of, with_equal_columns
 from obligor.spec import Spec
 from obligor.spec.fields import library_of
 from obligor.spec.reading import Reading
@@ -102,6 +102,10 @@ class ChunkedSource:
     size: int
     schema: Schema | None = None
 
+    @property
+    def _source_columns(self) -> Collection[str] | None:
+        return None if self.wanted is None else before_reshaping(self.spec.blocks[self.name], self.wanted)
+
     def portions(self, sources: Mapping[str, Any]) -> tuple[Any, str]:
         """The portions (an RDD if a source is a Spark frame), and a hash that changes whenever the rows may have."""
         readings = readings_of(self.name, self.spec.blocks[self.name], sources)
@@ -112,6 +116,7 @@ class ChunkedSource:
                 continue
             with naming_table(self.name):
                 pieces = pieces_of(reading, self.size, len(self.wanted) if self.wanted else None)
+                pieces = with_equal_columns(reading, pieces, self._source_columns)
             listed += [Portion(part, piece) for piece in pieces]
             stamps += [(_stamp(piece.file), piece.rows, piece.reading.model_dump_json()) for piece in pieces]
         if spread:
@@ -122,9 +127,9 @@ class ChunkedSource:
 
     def chunks(self, portion: Portion) -> Iterator[Chunk]:
         block, row = self.spec.blocks[self.name], portion.piece.rows[0] if portion.piece.rows else 0
-        wanted = None if self.wanted is None else before_reshaping(block, self.wanted)
+        as_text = before_reshaping(block, self.as_text, whole=False)
         with naming_table(self.name):
-            for raw in portion.piece.read(wanted, before_reshaping(block, self.as_text, whole=False), self.size):
+            for raw in portion.piece.read(self._source_columns, as_text, self.size):
                 yield Chunk(reshaped(self.name, block, portion.part, raw, self.schema), portion, row)
                 row += raw.frame.height
 
