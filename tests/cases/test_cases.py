@@ -58,7 +58,7 @@ def test_an_unclear_target_is_refused():
     frame = pl.DataFrame({"id": [1, 2], "bad": ["Charged Off", "Paid"]})
     with pytest.raises(obligor.DataError, match="say which are bad"):
         sample_of(flat_spec(frame))
-    with pytest.raises(obligor.DataError, match="did you mean 'charged off'"):
+    with pytest.raises(obligor.DataError, match="holds 'charged off', 'paid', but no case has the positive"):
         sample_of(flat_spec(frame, {"positive": "Charge Off"}))
 
 

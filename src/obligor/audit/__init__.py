@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from obligor.audit import outcome, structure, timing
+from obligor.audit import combinations, outcome, structure, timing
 from obligor.audit.evidence import Evidence
 from obligor.audit.findings import SEVERITIES, Audit, Finding
 from obligor.cases.sample import Sample
@@ -28,7 +28,8 @@ CHECKS = [
 def audit(sample: Sample, scoring: Engine | None = None) -> Audit:
     """`scoring` holds cases that the model is meant for, to compare with the training cases."""
     evidence = Evidence(sample, scoring)
-    found = [_unless_trusted(finding, evidence) for check in CHECKS for finding in check(evidence)]
+    found = [finding for check in CHECKS for finding in check(evidence)]
+    found = [_unless_trusted(finding, evidence) for finding in [*found, *combinations.combinations(evidence, found)]]
     found += [_unless_trusted(finding, evidence) for finding in outcome.out_of_line(evidence, found)]
     # A column gets its gravest accusation only, and each kind of note once.
     firsts: dict[tuple[str, str, str], Finding] = {}

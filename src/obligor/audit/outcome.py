@@ -10,7 +10,7 @@ from obligor.audit.findings import Finding, Severity
 from obligor.spec import CASES
 from obligor.validation.metrics import auroc
 
-_STOP_POWER, _SUSPECT_POWER = 0.97, 0.93
+STOP_POWER, SUSPECT_POWER = 0.97, 0.93
 _DATED_STOP_POWER, _DATED_SUSPECT_POWER = 0.99, 0.97  # Recent arrears can honestly be very strong.
 _FEWEST_TO_STOP = 20
 _PURE = 0.98
@@ -19,7 +19,7 @@ _MOST_PAIRS, _PAIR_ROWS = 300, 4000
 REMEDY = "If it was written after the decision, list it under `ignore`. If it was known by then, list it under `trust`."
 
 
-def _finding(evidence: Evidence, reading: ColumnValues, kind: str, severity: Severity, words: str) -> Finding:
+def accusation(evidence: Evidence, reading: ColumnValues, kind: str, severity: Severity, words: str) -> Finding:
     remedy = REMEDY
     if reading.table != CASES and reading.column in evidence.spec.tables[reading.table].key.values():
         remedy = (
@@ -59,7 +59,7 @@ def single_columns(evidence: Evidence) -> Iterator[Finding]:
     y, rate = evidence.y, evidence.y.mean()
     for reading in evidence.readings if evidence.rarer >= 5 else ():
         stop, suspect = (
-            (_DATED_STOP_POWER, _DATED_SUSPECT_POWER) if reading.is_time_enforced else (_STOP_POWER, _SUSPECT_POWER)
+            (_DATED_STOP_POWER, _DATED_SUSPECT_POWER) if reading.is_time_enforced else (STOP_POWER, SUSPECT_POWER)
         )
         if reading.power >= suspect:
             by_blankness = abs(auroc(y, np.isnan(reading.values) * 1.0) - 0.5) + 0.5 >= suspect
@@ -67,7 +67,7 @@ def single_columns(evidence: Evidence) -> Iterator[Finding]:
                 ("missingness", "whether it is filled") if by_blankness else ("gives_outcome", reading.subject)
             )
             words = f"{subject} alone predicts the outcome with AUROC {reading.power:.3f}"
-            yield _finding(evidence, reading, kind, "stop" if reading.power >= stop else "suspect", words)
+            yield accusation(evidence, reading, kind, "stop" if reading.power >= stop else "suspect", words)
             continue
         cases, bads, is_blankness = _bad_pocket(reading)
         if cases >= 10 and special.bdtrc(bads - 1, cases, rate) < 1e-7 and rate < 0.6:
@@ -85,7 +85,7 @@ def single_columns(evidence: Evidence) -> Iterator[Finding]:
                     f"against {rate:.1%} overall"
                 )
                 severity: Severity = "stop" if is_large and not reading.is_time_enforced else "suspect"
-                yield _finding(evidence, reading, "missingness" if is_blankness else "bad_pocket", severity, words)
+                yield accusation(evidence, reading, "missingness" if is_blankness else "bad_pocket", severity, words)
         elif reading.is_plain and not reading.node.is_categorical and reading.power < 0.82:
             cases, bads = _good_pocket(reading)
             if cases >= 0.15 * len(y) and cases * rate >= 50:
@@ -93,12 +93,12 @@ def single_columns(evidence: Evidence) -> Iterator[Finding]:
                     f"only {bads:,} of the {cases:,} cases at one end of its range are bad, "
                     f"where {cases * rate:,.0f} are expected"
                 )
-                yield _finding(evidence, reading, "good_pocket", "suspect", words)
+                yield accusation(evidence, reading, "good_pocket", "suspect", words)
 
 
 def pairs(evidence: Evidence) -> Iterator[Finding]:
     """Two amounts that move together, like due and paid, can give the outcome away in their ratio or difference."""
-    plain = [r for r in evidence.numbers if not r.is_time_enforced and r.power < _SUSPECT_POWER and r.bins.max() > 8][
+    plain = [r for r in evidence.numbers if not r.is_time_enforced and r.power < SUSPECT_POWER and r.bins.max() > 8][
         :400
     ]
     if len(plain) < 2 or evidence.rarer < 10:
@@ -111,21 +111,19 @@ def pairs(evidence: Evidence) -> Iterator[Finding]:
         with np.errstate(all="ignore"):
             made = {"ratio to": one.values / other.values, "difference from": one.values - other.values}
         for how, values in made.items():
-            if power_of(bin_numbers(values[:few]), evidence.y[:few]) < _SUSPECT_POWER:
+            if power_of(bin_numbers(values[:few]), evidence.y[:few]) < SUSPECT_POWER:
                 continue
             power = power_of(bin_numbers(values), evidence.y)
             words = f"its {how} {other.column} predicts the outcome with AUROC {power:.3f}"
-            yield _finding(evidence, one, "pair", "stop" if power >= _STOP_POWER else "suspect", words)
-            if one.power - other.power < 0.1 + 1 / np.sqrt(
-                evidence.rarer
-            ):  # Too close to tell which was written later.
-                yield _finding(
-                    evidence,
-                    other,
-                    "pair",
-                    "suspect",
-                    f"with {one.column}, it predicts the outcome with AUROC {power:.3f}",
-                )
+            yield accusation(evidence, one, "pair", "stop" if power >= STOP_POWER else "suspect", words)
+            if is_as_likely(evidence, one, other):
+                words = f"with {one.column}, it predicts the outcome with AUROC {power:.3f}"
+                yield accusation(evidence, other, "pair", "suspect", words)
+
+
+def is_as_likely(evidence: Evidence, stronger: ColumnValues, other: ColumnValues) -> bool:
+    """Whether two columns of one leak are too close in power to tell which was written later."""
+    return bool(stronger.power - other.power < 0.1 + 1 / np.sqrt(evidence.rarer))
 
 
 def out_of_line(evidence: Evidence, found: list[Finding]) -> Iterator[Finding]:
@@ -141,5 +139,5 @@ def out_of_line(evidence: Evidence, found: list[Finding]) -> Iterator[Finding]:
                         f"AUROC {reading.power:.3f}, against {rest[count].power:.3f} for the next column, "
                         "in a table that holds later values"
                     )
-                    yield _finding(evidence, reading, "out_of_line", "suspect", words)
+                    yield accusation(evidence, reading, "out_of_line", "suspect", words)
                 break

@@ -27,6 +27,14 @@ def codes_of(columns: list[pl.Series]) -> np.ndarray:
     return np.unique(np.where(is_blank, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
 
 
+def _feature_columns(database: Database) -> pl.DataFrame:
+    """With NaN as null, since the two would count as different values."""
+    cases = database.cases
+    return pl.DataFrame([c for name, c in cases.columns.items() if cases.schema.columns[name].is_feature]).fill_nan(
+        None
+    )
+
+
 def _crowded_share(codes: np.ndarray) -> float:
     """The share of the cases whose value is too common to be one customer's; 1 where the values cannot be customers."""
     sizes = np.bincount(codes)
@@ -74,9 +82,7 @@ def _customer_keys(database: Database, y: np.ndarray) -> list[list[str]]:
     Cases with one value then agree in other columns, or in their outcomes. Where they do neither, no split can
     leak, and only then does a name such as `customer_id` count.
     """
-    cases = database.cases
-    frame = pl.DataFrame([column for name, column in cases.columns.items() if cases.schema.columns[name].is_feature])
-    found, compared = [], 0
+    frame, found, compared = _feature_columns(database), [], 0
     for column in sorted(
         filter(_could_be_key, frame), key=lambda each: each.dtype.is_float() and not looks_like_id(each.name)
     ):
@@ -159,8 +165,7 @@ def targets_of(database: Database, y: np.ndarray, weight: np.ndarray, entity: li
 
 def duplicates(database: Database) -> np.ndarray:
     """Numbers that are equal for cases with equal columns, where chance could hardly make them so."""
-    cases = database.cases
-    columns = [column for name, column in cases.columns.items() if cases.schema.columns[name].is_feature]
+    cases, columns = database.cases, _feature_columns(database).get_columns()
     # The chance that two cases agree on every column, were the columns independent.
     chance = np.prod(
         [float(((column.head(20_000).unique_counts() / min(len(column), 20_000)) ** 2).sum()) for column in columns]

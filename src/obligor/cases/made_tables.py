@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from obligor.cases.labels import are_strays
 from obligor.engine.clock import Clock
 from obligor.errors import DataError
 from obligor.spec import Spec, TableBlock
@@ -44,7 +45,8 @@ def embedding(database: Database, name: str, seed: int) -> pl.DataFrame:
     link, table = database.spec.tables[name], database.tables[name]
     time, keys = time_column(link), list(link.key.values())
     assert time and link.embed and database.cutoffs is not None
-    clock, is_known = Clock(database.cutoffs.bottom_k(1), 1), np.ones(table.height, bool)
+    earliest = database.cutoffs.filter(~are_strays(database.cutoffs)).bottom_k(1)
+    clock, is_known = Clock(earliest, 1), np.ones(table.height, bool)
     for column, lag in [(time, link.lag), *([(link.known, None)] if link.known else [])]:
         is_known &= micros(table.columns[column]) < clock.limit(table.schema.columns[column].precision, lag=lag)[0]
     met = (

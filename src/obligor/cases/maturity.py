@@ -10,6 +10,7 @@ from scipy.special import xlogy
 from obligor.cases.labels import moment_of
 from obligor.spec import DAY, Duration
 from obligor.tables.database import Database
+from obligor.tables.strays import STRAYS
 from obligor.tables.table import micros
 from obligor.validation.folds import boundaries
 
@@ -30,7 +31,8 @@ def immature(database: Database, bad: np.ndarray, weight: np.ndarray, observed_u
     if observed_until:
         return closes > micros(moment_of(str(observed_until), database, "cases.observed_until"))[0]
     today = time.time() * 1e6
-    is_open = (closes > today) & (times.max() <= today)  # Cutoffs in the future are not on our calendar.
+    # Where more than a few cutoffs lie in the future, the data is not on our calendar.
+    is_open = (closes > today) & (np.mean(times[weight > 0] > today) <= STRAYS)
     rest = (weight > 0) & ~is_open
     if not rest.any():
         return is_open

@@ -1,5 +1,6 @@
 """From a spec to the cases to learn from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from obligor.cases.entities import entity_columns, targets_of
-from obligor.cases.labels import IMMATURE, Labels, read_labels
+from obligor.cases.labels import IMMATURE, STRAY, Labels, read_labels
 from obligor.cases.made_tables import as_ordinary_tables, embedding, outcomes
 from obligor.cases.maturity import immature
 from obligor.cases.snapshots import snapshots, training_cutoffs
@@ -20,6 +21,7 @@ from obligor.execution.context import ExecutionContext
 from obligor.spec import CASES, Spec
 from obligor.tables.database import Database
 from obligor.tables.loading import learn_tables
+from obligor.tables.roles import outcome_columns
 from obligor.tables.table import floats
 from obligor.validation.targets import Targets
 
@@ -114,10 +116,23 @@ def no_usable_case(waterfall: dict[str, int]) -> DataError:
     return DataError(f"no case has a usable outcome ({reasons or 'the file is empty'}); give labelled, mature cases")
 
 
+def _notes(database: Database, labels: Labels) -> Iterator[str]:
+    cases, cutoffs = database.spec.cases, database.cutoffs
+    if cutoffs is not None and len(rows := np.flatnonzero(labels.left_out.get(STRAY, []))):
+        named = [f"row {row + 1:,} ({cutoffs[row].date()})" for row in rows[:5].tolist()]
+        yield (
+            f"Table 'cases', column {cutoffs.name!r}: these cutoffs lie far from all the rest, so their cases are left "
+            f"out: {', '.join(named)}{f' and {len(rows) - 5:,} more' * (len(rows) > 5)}."
+        )
+    if read := [name for name in outcome_columns(cases) if name != cases.target]:
+        yield f"The target is derived from {', '.join(read)}, so no feature is."
+
+
 def load_sample(spec: Spec, seed: int = 0, context: ExecutionContext | None = None) -> Sample:
     engine = _read(spec, context)
     database, (labels, weight) = engine.database, weighed_labels(engine)
     leave_out_immature(database, labels, weight, spec.cases.observed_until)
+    database.notes += _notes(database, labels)
     known, _ = usable_cases(labels)  # Earlier outcomes are never sampled, just as those given at scoring are not.
     if spec.cases.events and (share := spec.cases.events.negatives) < 1:
         labels.left_out["negatives sampled out"] = ~labels.bad & (

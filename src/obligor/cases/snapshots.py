@@ -8,12 +8,12 @@ import polars as pl
 from obligor.cases.labels import closing, end_of, moment_of
 from obligor.engine.clock import Clock
 from obligor.engine.partitions.reading import Log
-from obligor.errors import DataError
+from obligor.errors import DataError, SpecError
 from obligor.sources.frames import concat
 from obligor.spec import Duration, Events
 from obligor.tables.database import Database
-from obligor.tables.expressions import holds
-from obligor.tables.roles import time_column
+from obligor.tables.expressions import CUTOFF, holds, inputs
+from obligor.tables.roles import time_column, with_inputs
 from obligor.tables.table import micros
 from obligor.tables.text import as_text
 
@@ -54,6 +54,9 @@ def coming_cutoff(log: Database, cutoff: str | None) -> pl.Series:
 def snapshots(log: Log, cutoffs: pl.Series) -> pl.DataFrame:
     """The cases at these cutoffs. Each cutoff's candidates come only from events that were known by then."""
     cases, events = log.database.spec.cases, _events(log.database)
+    for sql in filter(None, (events.where, events.candidates)):
+        if CUTOFF in with_inputs(log.database.spec.tables[events.table].derive, inputs(sql)):
+            raise SpecError(f"[cases.events]: {sql!r} depends on the cutoff, as only `positive` may; use `lookback`")
     runs = log.scan(partial(_candidates, cutoffs))
     found = concat([keys for keys, _ in runs]).unique()
     for name, pair in events.mirror.items():

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from obligor.cases.labels import meaning
 from obligor.drafting import names
 from obligor.drafting.draft import Asker, Question, Section
 from obligor.drafting.inventory import TableSample, are_mismatched_shards
@@ -13,7 +14,7 @@ from obligor.drafting.links import is_one_per_case, linked_by, table_name
 from obligor.errors import DataError, did_you_mean
 from obligor.sources.frames import fold
 from obligor.spec import CASES
-from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, labels
+from obligor.tables.text import BLANKS, as_text, labels, map_text
 
 _MOST_OUTCOMES = 12
 _SURE_SCORE = 3
@@ -26,12 +27,14 @@ def _outcomes(table: TableSample, column: str) -> dict[str, int]:
     is_time = column in table.dates or values.dtype.is_temporal()
     if is_time or column in table.unreadable or values.n_unique() > 3 * _MOST_OUTCOMES:
         return {}
-    counts = labels(as_text(values), BLANKS).drop_nulls().alias("value").value_counts()
+    spelled = labels(as_text(values), BLANKS).drop_nulls().alias("value")
+    meant = map_text(spelled, meaning)
+    counts = (meant if spelled.n_unique() > 2 and {*meant.unique()} == {"0", "1"} else spelled).value_counts()
     return dict(counts.sort("count", "value", descending=[True, False]).rows())
 
 
 def _is_yes_or_no(values: dict[str, int]) -> bool:
-    return set(values) <= {"0", "1", *TRUE, *FALSE}
+    return {*map(meaning, values)} <= {"0", "1"}
 
 
 def _targets(tables: list[TableSample]) -> list[tuple[float, TableSample, str]]:
@@ -138,7 +141,7 @@ def _may_be_target(name: str) -> bool:
 def _find_positive(section: Section, target: str) -> None:
     values = _outcomes(section.table, target)
     if values and _is_yes_or_no(values) and not names.names_good(target):
-        share = sum(count for value, count in values.items() if value in ("1", *TRUE)) / sum(values.values())
+        share = sum(count for value, count in values.items() if meaning(value) == "1") / sum(values.values())
         if share <= _MAX_BAD_SHARE or names.names_bad(target):
             section.comments["target"] = f"1, true or yes counts as bad: {share:.1%} of the cases."
             return

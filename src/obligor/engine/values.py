@@ -28,9 +28,11 @@ _CHUNK = 1 << 18  # Rows that stay in the cache between Polars and a kernel.
 class ValueReader(Combiner):
     """Reads features from the tables. Any aggregates that they use must already be in `rows.known`."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, *, for_outcome: bool = False) -> None:
         self.view, self.tables = view, view.tables
         super().__init__({})
+        self.for_outcome = for_outcome
+        """An outcome lies after the cutoff, so no date is hidden from it."""
 
     def _computed(self, node: Node, rows: Rows) -> np.ndarray:
         match node:
@@ -104,6 +106,8 @@ class ValueReader(Combiner):
             values = values.set(at < 0, None) if rows.has_absent else values
         else:
             values = table.joined(name).gather(at.set(at < 0, None) if rows.has_absent else at)
+        if declared.kind == "number":
+            return values.fill_nan(None)
         if declared.kind != "date" or (limits := self._limits(name, rows)) is None:
             return values
         return values.set(pl.Series(micros(values) >= limits), None)
@@ -115,7 +119,9 @@ class ValueReader(Combiner):
     def _limits(self, name: str, rows: Rows) -> np.ndarray | None:
         """For each row, the time from which this date column is hidden. None if it is never hidden."""
         block = self.view.spec.blocks[rows.table]
-        if self.view.clock.cutoffs is None or name == time_column(block) or matches(name, block.scheduled):  # type: ignore[arg-type]
+        if self.for_outcome or self.view.clock.cutoffs is None:
+            return None
+        if name == time_column(block) or matches(name, block.scheduled):  # type: ignore[arg-type]
             return None
         assert rows.case is not None
         return self.view.limits(rows.table, name, rows.case)

@@ -44,7 +44,7 @@ def roles(spec: Spec, name: str) -> Roles:
         cases = spec.cases
         dates = [*_given(cases.time), *looked_up]
         keys = [*cases.id, *links, *cases.entity, *_given(cases.group)]
-        labelling = [*_given(cases.target, cases.weight), *cases.protected]
+        labelling = [*outcome_columns(cases), *_given(cases.weight), *cases.protected]
         mentioned |= {"id": cases.id, "time": dates, "entity": cases.entity, "group": _given(cases.group)}
         mentioned |= {"weight": _given(cases.weight), "keep": cases.keep}
         mentioned["target"] = [] if cases.label or cases.events or cases.target_table else _given(cases.target)
@@ -68,6 +68,11 @@ def roles(spec: Spec, name: str) -> Roles:
         mentioned["target"] = _given(spec.cases.target)
         labelling = [*mentioned["target"], EVERY_COLUMN]
     return Roles([*keys, *others], dates, structure, labelling, mentioned)
+
+
+def outcome_columns(cases: Cases) -> list[str]:
+    """The target, and the columns that it is derived from. The cutoff says nothing of the outcome, so it is not one."""
+    return sorted(with_inputs(cases.derive, _given(cases.target)) - ({CUTOFF, cases.time} if cases.time else set()))
 
 
 def _given(*names: str | None) -> list[str]:
