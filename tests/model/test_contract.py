@@ -167,6 +167,25 @@ def test_the_command_refuses_and_lifts_the_refusal(folder, new, tmp_path):
         assert invoke(command, *given, "--allow-stale", "payments").exit_code == 0
 
 
+@pytest.mark.parametrize("has_cases", [False, True])
+def test_the_service_refuses_a_resident_table_that_is_empty_or_half_written(folder, new, tmp_path, has_cases):
+    paths = {name: str(tmp_path / f"{name}.csv") for name in ("cases", *new[1])}
+    for name, frame in ({"cases": new[0]} | new[1]).items():
+        frame.write_csv(paths[name])
+    cases = paths.pop("cases")
+    settings = Settings(model=str(folder), tables=paths, cases=cases if has_cases else None)
+    service, body = ScoringService(settings), json.dumps({"case": new[0].row(-1, named=True)}, default=str).encode()
+    assert service.answer(body, reasons=False)["flags"] == []
+    new[1]["payments"].head(2500).write_csv(paths["payments"])
+    with pytest.raises(Refusal, match="'payments' looks incomplete"):
+        service.answer(body, reasons=False)
+    new[1]["payments"].clear().write_csv(paths["payments"])
+    with pytest.raises(obligor.DataError, match="'payments' looks incomplete"):
+        ScoringService(settings)
+    allowed = ScoringService(settings.model_copy(update={"allow_stale": ["payments"]}))
+    assert allowed.answer(body, reasons=False)["flags"] == ["payments: no rows"]
+
+
 def test_complete_extracts_of_few_customers_are_accepted(model):
     for seed, count in enumerate([1, 3, 10, 30, 100, 100, 100, 100, 100, 100, 300, 300] * 2):
         cases, tables = book(count, 100 + seed)

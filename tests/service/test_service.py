@@ -186,7 +186,7 @@ def test_a_source_is_reloaded_and_refused_once_stale_or_broken(data, lender_fold
         assert client.post("/score", json={"case": rows(case)[0]}).json()["probability"] == pytest.approx(
             wanted, abs=1e-9
         )
-    data["transactions"].filter(pl.col("booked") < date(2023, 1, 1)).write_parquet(path)
+    data["transactions"].with_columns(pl.col("booked").dt.offset_by("-3y")).write_parquet(path)
     assert "looks out of date" in client.post("/score", json={"case": rows(case)[0]}).json()["error"]
     path.write_bytes(b"half a file")
     assert client.post("/score", json={"case": rows(case)[0]}).status_code == 503

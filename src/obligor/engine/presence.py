@@ -105,6 +105,15 @@ def check_presence(engine: Engine, usual: Sequence[Presence]) -> None:
         )
 
 
+def check_size(usual: Presence, rows: int, before: int) -> None:
+    """With no cases to hold it against, a table is incomplete if it is empty, or far smaller than it was `before`."""
+    if rows < before * _OF_ROWS or (not rows and usual.shares[-1]):
+        raise DataError(
+            f"table {usual.table!r} looks incomplete: it has {rows:,} rows{f', and had {before:,}' * bool(before)}. "
+            f"Write the whole extract, or start again with --allow-stale {usual.table} if that is real"
+        )
+
+
 def _table_counts(database: Database, features: Sequence[Node]) -> Iterator[tuple[str, Node | None]]:
     """What to count for each table, parents first, so that the message names the table where the loss begins."""
     spec, parts = database.spec, [part for node in features for part in node.walk()]

@@ -36,6 +36,7 @@ class IndexedTable:
         self._table = database.tables[name]
         self._order = np.argsort(hashes := _hashes([self._table.columns[key] for key in keys]))
         self._hashes = hashes[self._order]
+        self.height = self._table.height
         self.extent = None if name == CASES else Extent.of(database, name)
 
     def rows_for(self, keys: Sequence[pl.Series]) -> Table:

@@ -44,7 +44,7 @@ class ScoringService:
             sources[CASES] = settings.cases
         held = {name: columns for name, columns in plan.needed.items() if name in sources}
         self._check_time_sources(held)
-        self.resident = ResidentTables(plan, sources, held)
+        self.resident = ResidentTables(plan, sources, held, settings.allow_stale)
         self.formats = self._row_formats()
         self._id_format = RowFormat(ids, self._kinds(CASES, ids))
         required = plan.needed.keys() - held.keys() - {CASES}
