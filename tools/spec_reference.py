@@ -12,6 +12,7 @@ INTRODUCTION = """\
 
 A spec is a TOML file or, in Python, a dictionary of the same shape. Where a key takes a list, one value will do.
 A length of time is a whole number and a unit: `h`, `d`, `w`, `mo` or `y`.
+[Policy](policy.md#grades) describes `[grades]`.
 """
 SECTIONS = [
     ("`[cases]`", blocks.Cases, blocks.Block),

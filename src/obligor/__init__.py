@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from obligor.api.features import build_features
     from obligor.api.fit import fit
     from obligor.api.monitor import monitor_model
-    from obligor.api.recalibrate import recalibrate
+    from obligor.api.revise import recalibrate, set_policy
     from obligor.drafting import init
     from obligor.model.scorer import Model, load
     from obligor.spec import Spec
@@ -30,7 +30,8 @@ _HOMES = {
     "init": "drafting",
     "load": "model.scorer",
     "monitor_model": "api.monitor",
-    "recalibrate": "api.recalibrate",
+    "recalibrate": "api.revise",
+    "set_policy": "api.revise",
 }
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "load",
     "monitor_model",
     "recalibrate",
+    "set_policy",
 ]
 
 

@@ -107,7 +107,7 @@ def test_a_case_that_lost_its_history_is_flagged_and_counted(model, new, caplog)
     assert scores["flags"].drop_nulls().to_list() == ["payments: no rows"] * 30
     assert "approve" not in scores["decision"][:30]
     referred = (scores["decision"] == "refer").sum()
-    assert "30 of 1,000 cases" in caplog.text and f"payments (30). {referred} are referred" in caplog.text
+    assert "30 of 1,000 cases" in caplog.text and f"payments (30). {referred} of them are referred" in caplog.text
 
 
 def test_every_way_of_scoring_agrees_on_a_flagged_case(model, folder, new):

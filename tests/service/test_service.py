@@ -4,7 +4,6 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager
-from datetime import date
 from pathlib import Path
 
 import httpx2

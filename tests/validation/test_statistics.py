@@ -94,7 +94,7 @@ def test_calibration_equals_an_unpenalised_logistic_regression():
 def test_thresholds_by_approval_rate_and_by_cost():
     assert (choose_threshold(Decision(approval_rate=0.7), Targets.of(Y), SCORE)[0] > SCORE).mean() == exactly(0.7)
     cheapest = min(SCORE, key=lambda level: 4 * Y[level > SCORE].sum() - (1 - Y)[level > SCORE].sum())
-    assert choose_threshold(Decision(loss_per_bad=4), Targets.of(Y), SCORE)[0] == cheapest
+    assert choose_threshold(Decision(loss_per_bad=4), Targets.of(Y, profit=np.where(Y, -4, 1)), SCORE)[0] == cheapest
 
 
 PROBABILITY = SCORE * 0.6 + 0.001
@@ -122,7 +122,7 @@ def test_grades_cut_offs_and_gains():
 
 def test_approval_ratios_and_swap_sets():
     approved, group = PROBABILITY < 0.3, SCORED.protected["g"].to_numpy()
-    ratios = dict(assessment.fairness(SCORED, 0.3).select("value", "ratio").rows())
+    ratios = dict(assessment.fairness(SCORED, SCORED.probability < 0.3).select("value", "ratio").rows())
     assert ratios == {"a": 1, "b": exactly(approved[group == "b"].mean() / approved[group == "a"].mean()), "tiny": None}
     theirs = scipy.stats.rankdata(U) <= approved.sum()
     swaps = assessment.compare(SCORED, U * 1.0, 0.3)[1].filter(pl.col("at equal") == "approval rate")

@@ -8,10 +8,12 @@ import numpy as np
 
 from obligor.api.judging import ModelLike, as_model, in_sample_notes, judged
 from obligor.cases.labels import IMMATURE
+from obligor.cases.profit import profit_columns
 from obligor.cases.sample import leave_out_immature, weighed_labels
 from obligor.execution.context import ExecutionContext, ExecutionOptions
 from obligor.model.plan import Sources
 from obligor.report import Report
+from obligor.report.decisions import policy_tables
 from obligor.sources.outputs import paths_of
 from obligor.spec import CASES
 from obligor.tables.schema import Column
@@ -65,7 +67,8 @@ def evaluate(
     other = None if column or against is None else as_model(against)
     reported, plan = model.summary["reported_columns"], model.plan
     plan = plan.with_column(column, Column(kind="number", is_feature=False)) if column else plan
-    also = [*reported["segments"], *reported["protected"], *((CASES, name) for name in model.summary["entity"])]
+    also = [*reported["segments"], *reported["protected"]]
+    also += [(CASES, name) for name in [*model.summary["entity"], *profit_columns(plan.spec)]]
     champion, notes = None, []
     with ExecutionContext(**options, keeps_work=False) as context:
         also += [(CASES, column)] if column else []
@@ -89,7 +92,7 @@ def evaluate(
     scored = found.scored
     summary: dict[str, Any] = {"sample": "the cases given", "headline": assessment.headline(scored)}
     summary |= {"waterfall": found.waterfall, "seen_cases": found.seen_cases, "threshold": threshold}
-    results = assessment.operating_tables(scored, threshold, model.manifest.grades)
+    results = policy_tables(model.policy, engine, found.cases, scored)
     if scored.period is not None and scored.period.n_unique() > 1:
         results["Periods"], summary["trend"] = assessment.by_period(scored)
     if champion is not None:

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from obligor.api.judging import ModelLike, as_model
 from obligor.api.request import check_choices, spec_for
 from obligor.audit import audit
+from obligor.cases.profit import check_profit
 from obligor.cases.sample import load_sample
 from obligor.cases.scored import reported_columns
 from obligor.engine.compiling import compiling
@@ -122,6 +123,7 @@ def _fit(
 ) -> Model:
     step("Reading the tables")
     sample = load_sample(spec, seed, context)
+    check_profit(sample.database, sample.targets)
     planner = BudgetPlanner.of(sample.database, sample.targets, context, seconds=seconds, started=started, work=work)
     split, reported = make_split(sample, planner.folds, seed), reported_columns(sample.database)
     step("Auditing")

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from obligor.api.judging import ModelLike, as_model, in_sample_notes, judged
-from obligor.cases.labels import end_of, moment_of
+from obligor.cases.labels import IMMATURE, end_of, moment_of
 from obligor.cases.sample import case_weights, usable_cases, weighed_labels
 from obligor.engine.core import Engine
 from obligor.errors import DataError
@@ -151,9 +151,9 @@ def _performance(
 ) -> list[dict[str, str]]:
     database, (labels, weight) = engine.database, weighed_labels(engine, need_both=False)
     horizon = database.spec.cases.horizon
-    if horizon and database.cutoffs is not None and (as_of or "immature" not in labels.left_out):
+    if horizon and database.cutoffs is not None and (as_of or IMMATURE not in labels.left_out):
         now = micros(moment_of(as_of, database, "--as-of"))[0] if as_of else _latest_date(database)
-        labels.left_out["immature"] = labels.left_out.get("immature", False) | (
+        labels.left_out[IMMATURE] = labels.left_out.get(IMMATURE, False) | (
             micros(database.cutoffs.dt.offset_by(horizon)) > now
         )
     usable, summary["waterfall"] = usable_cases(labels)
@@ -163,7 +163,7 @@ def _performance(
     scored, summary["waterfall"] = found.scored, found.waterfall
     now_figures, trained = assessment.headline(scored), model.summary["headline"]
     summary |= {"headline": now_figures, "trained": trained}
-    results["Grades"] = assessment.by_grade(scored, model.manifest.grades)
+    results["Grades"] = assessment.by_grade(scored, model.policy.grades, model.policy.grade_names)
     if scored.period is not None:
         results["Periods"], _ = assessment.by_period(scored)
     statuses = drift.performance(trained, now_figures)

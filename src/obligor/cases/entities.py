@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from obligor.cases.profit import profit_of
 from obligor.features.profile import looks_like_id
 from obligor.tables.database import Database
 from obligor.tables.table import micros
@@ -153,9 +154,8 @@ def targets_of(database: Database, y: np.ndarray, weight: np.ndarray, entity: li
     keys = [columns[name] for name in entity or spec.cases.id]
     keys = [key for key in keys if not key.dtype.is_temporal() and key.n_unique() >= _FEWEST_UNITS]
     unit = customer if spec.cases.entity or len(keys) < 2 else codes_of([min(keys, key=pl.Series.n_unique)])
-    targets = Targets.of(
-        y, weight=weight, entity=together(customer, duplicates(database), group), unit=unit, group=group
-    )
+    alike = together(customer, duplicates(database), group)
+    targets = Targets.of(y, weight=weight, entity=alike, unit=unit, group=group, profit=profit_of(database, y))
     if cutoffs is None:
         return targets
     matures = micros(cutoffs.dt.offset_by(spec.cases.horizon)) if spec.cases.horizon else None

@@ -61,7 +61,10 @@ def _version(is_asked: bool) -> None:
 def options(
     context: typer.Context, _: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False
 ) -> None:
-    if context.invoked_subcommand in ("audit", "fit", "predict", "evaluate", "monitor") and "--help" not in sys.argv:
+    if (
+        context.invoked_subcommand in ("audit", "fit", "policy", "predict", "evaluate", "monitor")
+        and "--help" not in sys.argv
+    ):
         import_lightgbm_alone()
 
 
@@ -218,6 +221,24 @@ def _case_exporter(path: Path, out: Path, inputs: list[Any]) -> Callable[[obligo
             draft.write_text(json.dumps(model.summary["inputs"], indent=1))
 
     return export
+
+
+@app.command()
+def policy(
+    model: ModelFolder,
+    spec: Annotated[
+        Path, Option("--spec", metavar="SPEC", help="A spec, or a file with only its [decision] and [grades].")
+    ],
+    out: Annotated[Path, Option(metavar="MODEL", help="The folder for the model with the new policy.")],
+    memory: Memory = None,
+    spark: Spark = None,
+    scratch: Scratch = None,
+) -> None:
+    """Change a model's cut-off, refer band, rules and grades. No probability changes."""
+    with working():
+        revised = obligor.set_policy(model, spec, out, memory=memory, spark=spark, scratch=scratch)
+    show_results(revised.summary)
+    print(f"Saved the model to {out}. What its policy does is in {out / 'report.html'}")
 
 
 @app.command()

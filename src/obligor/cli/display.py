@@ -92,7 +92,9 @@ def show_draft(draft: Draft, path: Path) -> None:
 
 
 def show_results(summary: Mapping[str, Any]) -> None:
+    from obligor.model.policy import PLACEHOLDER
     from obligor.report.formats import figure
+    from obligor.report.verdict import placeholder_warning
 
     h = summary["headline"]
     opening = "Backtest on" if "repeat" in summary else "On"
@@ -105,6 +107,10 @@ def show_results(summary: Mapping[str, Any]) -> None:
         f"{row['model']} {row['weight']:.0%}" for row in summary.get("leaderboard", [])[1:] if row["weight"]
     ]:
         print(f"Blend, from {summary['folds']} folds ({summary['scheme']}): {', '.join(members)}")
+    if (rule := summary.get("threshold_rule")) == PLACEHOLDER:
+        print(placeholder_warning(summary))
+    elif rule:
+        print(f"Declines from a probability of {figure(summary['threshold'], 'rate')}, which {rule}.")
     for reason, count in list(summary["waterfall"].items())[1:]:
         print(f"Left out: {count:,} ({reason})")
     for finding in summary.get("findings", []):

@@ -47,7 +47,7 @@ class Combiner:
             case Formula():
                 named = {name: self.series(part, rows) for name, part in zip(inputs(node.sql), node.of, strict=True)}
                 if not (result := evaluate(node.sql, named, len(rows))).dtype.is_float():
-                    raise SpecError(f"features.combine.{node.label}: the expression must give a number")
+                    raise SpecError(f"{node.label}: {node.sql!r} must give a number or a condition")
                 return floats(result).copy()
         raise AssertionError(f"{node.name} was not computed first")
 

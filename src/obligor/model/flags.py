@@ -34,7 +34,7 @@ class FlagTally:
     @classmethod
     def of(cls, flags: Mapping[int, list[Flag]], decisions: np.ndarray) -> FlagTally:
         names = Counter(flag.name for own in flags.values() for flag in own)
-        return cls(len(flags), int((decisions == "refer").sum()), names)
+        return cls(len(flags), int((decisions[list(flags)] == "refer").sum()), names)
 
     def passing(self, batches: Iterable[tuple[pl.DataFrame, FlagTally]]) -> Iterator[pl.DataFrame]:
         """Yield each batch's scores, and add its tally to this one."""
@@ -48,5 +48,6 @@ class FlagTally:
         more = f" and {len(self.names) - _MOST_NAMED} more" * (len(self.names) > _MOST_NAMED)
         return (
             f"{self.cases:,} of {total:,} cases have a value that the model has no evidence on, which scores as "
-            f"neutral: {', '.join(named)}{more}. {self.referred:,} are referred. --decisions gives each case's flags."
+            f"neutral: {', '.join(named)}{more}. {self.referred:,} of them are referred. "
+            "--decisions gives each case's flags."
         )

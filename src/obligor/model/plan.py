@@ -22,6 +22,7 @@ from obligor.errors import DataError, did_you_mean
 from obligor.execution.context import ExecutionContext
 from obligor.execution.folders import Attachment
 from obligor.features.plan import Node, Source
+from obligor.features.rules import Rule
 from obligor.model.provider import TableProvider
 from obligor.spec import CASES, Spec
 from obligor.tables.loading import read_by_sql, read_tables
@@ -34,6 +35,7 @@ class FeaturePlan(BaseModel):
     spec: Spec
     types: Schema
     features: list[Node]
+    rules: list[Rule] = []
     freshness: dict[str, Freshness] = {}
     presence: list[Presence] = []
     made: dict[str, Attachment] = {}
@@ -46,24 +48,40 @@ class FeaturePlan(BaseModel):
         kept = {name: _as_parquet(frame) for name, frame in made.items() if name in needed}
         return cls(spec=spec, types=types, features=features, freshness=measure_freshness(engine, needed), made=kept)
 
+    def replacing(self, **changes: Any) -> FeaturePlan:
+        """Unlike `model_copy`, this does not carry over what was cached."""
+        return FeaturePlan(**{key: getattr(self, key) for key in FeaturePlan.model_fields} | changes)
+
+    def with_rules(self, engine: Engine, rules: list[Rule]) -> FeaturePlan:
+        """The same features with these rules, whose tables are checked for staleness too."""
+        plan = self.replacing(rules=rules)
+        kept = {name: usual for name, usual in self.freshness.items() if name in plan.needed}
+        plan.freshness = kept | measure_freshness(engine, plan.needed.keys() - kept.keys())
+        return plan
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The features, and the rules' conditions."""
+        return [*self.features, *(rule.condition for rule in self.rules)]
+
     @cached_property
     def program(self) -> Program:
         return Program(self.features, self.types)
 
     @cached_property
     def needed(self) -> dict[str, set[str]]:
-        return needed_columns(self.features, self.spec, self.types)
+        return needed_columns(self.nodes, self.spec, self.types)
 
     def without_frames(self) -> FeaturePlan:
-        return FeaturePlan(spec=self.spec.without_frames(), types=self.types, features=self.features)
+        return FeaturePlan(spec=self.spec.without_frames(), types=self.types, features=self.features, rules=self.rules)
 
-    def with_column(self, name: str, column: Column) -> FeaturePlan:
-        """The same plan, able to read a column of the cases that the training data did not have."""
+    def with_column(self, name: str, column: Column, table: str = CASES) -> FeaturePlan:
+        """The same plan, able to read a column that the training data did not have."""
         types = self.types.model_copy(deep=True)
-        kind = types.tables[CASES].columns.setdefault(name, column).kind
+        kind = types.tables[table].columns.setdefault(name, column).kind
         if kind != column.kind:
             raise DataError(f"column {name!r} was a {kind} at fit, not a {column.kind}")
-        return FeaturePlan(**{key: getattr(self, key) for key in FeaturePlan.model_fields} | {"types": types})
+        return self.replacing(types=types)
 
     def open(
         self,

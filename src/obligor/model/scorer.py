@@ -21,6 +21,7 @@ from obligor.model.blend import Blend
 from obligor.model.flags import FlagTally, flag_column
 from obligor.model.folder import Contents, check_destination, fingerprint, read_folder, wording_in, write_folder
 from obligor.model.plan import Sources
+from obligor.model.policy import Policy
 from obligor.model.reasons import (
     MOST_REASONS,
     Explainer,
@@ -32,7 +33,6 @@ from obligor.sources.outputs import paths_of
 from obligor.sources.swapping import swapped_sources
 from obligor.spec import CASES
 from obligor.tables.layout import OutputColumns
-from obligor.validation.metrics import grade_of
 
 
 class Model:
@@ -55,6 +55,7 @@ class Model:
         nodes = {node.name: node for node in self.plan.features}
         self.explainer = Explainer(self.blend, nodes, self.manifest.baseline, contents.wording)
         self.screen = Screen(self.manifest.contract, self.plan.features)
+        self.policy = Policy(self.plan.spec, self.plan.rules, self.manifest.threshold, self.manifest.grades)
         self.training_cases: pl.DataFrame | None = None
         """Straight after a fit: each case's sample, fold, label and score. It is not saved with the model."""
 
@@ -66,8 +67,8 @@ class Model:
 
     @cached_property
     def program(self) -> Program:
-        """It computes the features, and what the input contract checks them by."""
-        return Program(self.screen.nodes, self.plan.types)
+        """It computes the features, what the input contract checks them by, and the rules."""
+        return Program([*self.screen.nodes, *(rule.condition for rule in self.plan.rules)], self.plan.types)
 
     @property
     def paths(self) -> list[str]:
@@ -161,7 +162,7 @@ class Model:
         outcomes = self.outcomes(blend, screened := self.screen(matrix))
         scores = pl.DataFrame(outcomes if decisions else {"probability": outcomes["probability"]})
         if decisions:
-            scores = scores.with_columns(flag_column(screened.flags, scores.height))
+            scores = scores.with_columns(flag_column(self.policy.with_flags(screened.flags, matrix), scores.height))
         if reasons:
             scores = scores.hstack(_reason_columns(self.reasons(blend, screened)))
         return scores, FlagTally.of(screened.flags, outcomes["decision"])
@@ -187,13 +188,13 @@ class Model:
         return self.explainer.contributions(self.screen(matrix).contributions(blend))
 
     def outcomes(self, blend: Blend, screened: Screened) -> dict[str, np.ndarray]:
-        log_odds, threshold, scale = screened.log_odds(blend), self.manifest.threshold, self.plan.spec.points
-        probability, is_in_doubt = expit(log_odds), screened.could_reach(log_odds, threshold)
+        log_odds, policy, scale = screened.log_odds(blend), self.policy, self.plan.spec.points
+        probability, is_in_doubt = expit(log_odds), screened.could_reach(log_odds, policy.refer_from)
         return {
             "probability": probability,
             "points": np.rint(scale.offset - scale.factor * log_odds).astype(np.int64),
-            "grade": grade_of(probability, self.manifest.grades),
-            "decision": np.where(probability >= threshold, "decline", np.where(is_in_doubt, "refer", "approve")),
+            "grade": policy.grade(probability),
+            "decision": policy.decide(probability, screened.given, is_in_doubt),
         }
 
     def reasons(self, blend: Blend, screened: Screened) -> list[list[Reason]]:

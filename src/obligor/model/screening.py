@@ -54,7 +54,7 @@ class Screened:
         return parts
 
     def could_reach(self, log_odds: np.ndarray, threshold: float) -> np.ndarray:
-        """Whether each case might be declined if its unknown values were known."""
+        """Whether each case might pass this probability if its unknown values were known."""
         could, cases = np.zeros(len(log_odds), bool), list(self.flags)
         could[cases] = expit(log_odds[cases] + self.doubts) >= threshold
         return could

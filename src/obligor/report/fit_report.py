@@ -13,10 +13,12 @@ from obligor.cases.scored import scored_cases
 from obligor.execution.context import GB
 from obligor.execution.limits import CORES
 from obligor.learners import LEARNERS
+from obligor.model.policy import Policy
 from obligor.model.scorecard import Scorecard
 from obligor.model.scorer import Model
 from obligor.model.summary import FitSummary, Repeat
 from obligor.report import Report, diagnostics
+from obligor.report.decisions import policy_tables
 from obligor.report.diagnostics import FitRecord
 from obligor.validation import assessment
 from obligor.validation.assessment import Columns, Scored
@@ -41,7 +43,8 @@ def fit_report(
         return scored_cases(sample.engine, cases, targets[cases], log_odds[cases], columns)
 
     shipped = scored(final.current, final.unseen, reported)
-    tables = assessment.operating_tables(shipped, final.scale.threshold, final.scale.grades) | _fit_tables(fit, audit)
+    policy = Policy(fit.problem.spec, fit.problem.rules, final.scale.threshold, final.scale.grades)
+    tables = policy_tables(policy, sample.engine, final.current, shipped) | _fit_tables(fit, audit)
     tables["Features"] = diagnostics.features(fit, importance)
     tables["Effects"] = diagnostics.effects(fit.problem.store, list(importance), final.current, shipped)
     kind = "out-of-time hold-out" if split.is_out_of_time else "hold-out"

@@ -7,7 +7,7 @@ import polars as pl
 from markupsafe import Markup
 
 _SHARES = {"rate", "predicted", "share", "importance", "weight", "from", "to"}
-_DECIMALS = {"seconds": 1, "AUROC": 4, "log loss": 4, "slope": 4}
+_DECIMALS = {"seconds": 1, "AUROC": 4, "log loss": 4, "slope": 4, "profit": 2}
 _JOINTS = re.compile(r"(?<=[.=])(?=[^\W\d])|(?=\[)")
 _NEVER_HIDDEN = {"status": pl.col("status") != "stable", "weight": pl.col("weight").ne_missing(0)}
 
@@ -26,7 +26,7 @@ def figure(value: Any, column: str = "") -> str:
     words = set(column.split())
     if words & _SHARES:
         return percent(value)
-    return "<0.001" if "p" in words and value < 0.001 else f"{value:z.{_DECIMALS.get(column, 3)}f}"
+    return "<0.001" if "p" in words and value < 0.001 else f"{value:z,.{_DECIMALS.get(column, 3)}f}"
 
 
 def breakable(text: str) -> Markup:

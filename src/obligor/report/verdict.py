@@ -1,10 +1,11 @@
 """The results in plain words: how good, how sure, how stable, and what to worry about."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
 
+from obligor.model.policy import PLACEHOLDER
 from obligor.report.formats import figure, percent
 
 Summary = dict[str, Any]
@@ -75,6 +76,13 @@ def how_it_compares(summary: Summary) -> str:
     )
 
 
+def placeholder_warning(summary: Mapping[str, Any]) -> str:
+    return (
+        f"Nobody chose the cut-off of {percent(summary['threshold'])}. Youden's J is a placeholder, which knows "
+        "nothing of profit and may decline many good cases. Set one under [decision] with obligor policy."
+    )
+
+
 def worries(summary: Summary, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
     figures = summary["headline"]
     for kind, severity, words in (
@@ -95,6 +103,8 @@ def worries(summary: Summary, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
         yield "The latest outcomes are not complete yet, or may not be. See the audit."
     if summary["sample"] == "the folds":
         yield "There is no hold-out. The figures come from the folds that chose the model, so they are hopeful."
+    if summary.get("threshold_rule") == PLACEHOLDER:
+        yield placeholder_warning(summary)
     if ((summary.get("comparison") or {}).get("lead_high") or 0) < 0:
         yield "The champion ranks these cases better."
     count, rarer = min((figures["bads"], "bad"), (figures["cases"] - figures["bads"], "good"))

@@ -32,7 +32,8 @@ def manifest_of(
     contract = draft.finished(cases, len(fair), parts, log_odds)
     parts, log_odds = {name: part[: len(fair)] for name, part in parts.items()}, log_odds[: len(fair)]
     plan = FeaturePlan.of(store.engine, [store.nodes[name] for name in inputs], made)
-    plan.presence = measure_presence(store.engine, plan.features, contract.watched(plan.features))
+    plan = plan.with_rules(store.engine, problem.rules)
+    plan.presence = measure_presence(store.engine, plan.nodes, contract.watched(plan.features))
     sizes = {name: float(np.abs(part - part.mean()).mean()) for name, part in parts.items()}
     importance = {
         name: sizes[name] / (sum(sizes.values()) or 1) for name in sorted(sizes, key=lambda name: -sizes[name])

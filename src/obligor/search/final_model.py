@@ -88,7 +88,7 @@ def final_model(problem: Problem, parts: Split, result: SearchResult) -> FinalMo
         # A card gives few distinct scores, so a cut-off must be found among its own.
         unseen[current] = ranked_as(problem.store.log_odds(blend, current), unseen[current])
     _check_level(problem, blend, unseen, current)
-    scale = Scale.of(problem.spec.decision, targets[current], unseen[current], shift)
+    scale = Scale.of(problem.spec, targets[current], unseen[current], shift)
     return FinalModel(blend, card, unseen, learned, current, scale, shift)
 
 

@@ -14,6 +14,7 @@ from obligor.execution.context import ExecutionContext
 from obligor.execution.progress import step
 from obligor.features.plan import Node, unique
 from obligor.features.profile import HistoryProfile
+from obligor.features.rules import Rule
 from obligor.model.blend import Blend
 from obligor.model.calibration import ranked_as
 from obligor.spec import Spec
@@ -101,6 +102,7 @@ class Problem:
     unasked: list[Planned] = field(default_factory=list)
     """Encoders that proposal found a use for. Unlike those declared, a member may leave them out."""
     monotone: dict[str, int] = field(default_factory=dict)
+    rules: list[Rule] = field(default_factory=list)
     unlabelled: Store | None = None
     """The cases with no outcome, where a learner pretrains on them."""
     earlier: tuple[np.ndarray, np.ndarray] | None = None

@@ -110,10 +110,10 @@ def drift(screen: Screen) -> dict[str, str]:
     """Features that tell early cases from late ones almost alone. They are clocks, and would go on moving."""
     if screen.targets.cutoff is None or len(distinct := np.unique(screen.targets.cutoff)) < 2:
         return {}
-    is_past_deadline = screen.targets.cutoff >= max(np.median(screen.targets.cutoff), distinct[1])
+    is_late = screen.targets.cutoff >= max(np.median(screen.targets.cutoff), distinct[1])
     dropped = {}
-    for row in np.flatnonzero(np.abs(correlations(screen.ranks, is_past_deadline)) > 0.5):
-        power = auroc(is_past_deadline, np.nan_to_num(screen.values[row], nan=-np.inf))
+    for row in np.flatnonzero(np.abs(correlations(screen.ranks, is_late)) > 0.5):
+        power = auroc(is_late, np.nan_to_num(screen.values[row], nan=-np.inf))
         if max(power, 1 - power) > _DRIFT_AUROC:
             dropped[screen.names[row]] = f"drifts: tells early cases from late with AUROC {max(power, 1 - power):.2f}"
     return dropped

@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 
 from obligor.cases.entities import together
-from obligor.cases.labels import moment_of
+from obligor.cases.labels import IMMATURE, moment_of
 from obligor.cases.sample import Sample, load_cases
 from obligor.encoders.applicants import SameApplicant
 from obligor.encoders.declared import declared_encoders
@@ -20,6 +20,7 @@ from obligor.execution.progress import step
 from obligor.features.declared import find_features
 from obligor.features.plan import Field, Node
 from obligor.features.proposal import Proposal, chosen_families, is_banned, propose
+from obligor.features.rules import declared_rules
 from obligor.learners import named_learners
 from obligor.model.scorer import Model
 from obligor.search.planner import FEWEST_SCREENED, BudgetPlanner
@@ -33,7 +34,7 @@ from obligor.validation.targets import Targets, downsample
 
 _MOST_UNLABELLED = 50_000
 # Exclusions, zero weights and sampling leave cases out on purpose. These reasons only mean that there is no label.
-_NO_OUTCOME = {"blank target", "neither positive nor negative", "immature", "no performance rows", "indeterminate"}
+_NO_OUTCOME = {"blank target", "neither positive nor negative", IMMATURE, "no performance rows", "indeterminate"}
 
 
 def make_split(sample: Sample, folds: int, seed: int) -> Split:
@@ -134,6 +135,7 @@ def make_problem(
             if all(node.name in store.nodes and node not in constrained for node in inputs)
         ],
         monotone={node.name: way for node, way in constrained.items()},
+        rules=declared_rules(sample.engine, known),
         unlabelled=_unlabelled(sample, context),
         earlier=_seen_by(earlier, sample) if earlier else None,
     )

@@ -98,7 +98,8 @@ class ScoringService:
         except (DataError, SpecError) as error:
             raise Refusal(422, str(error)) from None
         columns = {name: values.tolist() for name, values in self.model.outcomes(self.blend, screened).items()}
-        columns["flags"] = [list(map(str, screened.flags.get(case, ()))) for case in range(len(request.cases))]
+        flags = self.model.policy.with_flags(screened.flags, screened.given)
+        columns["flags"] = [list(map(str, flags.get(case, ()))) for case in range(len(request.cases))]
         explained = self.model.reasons(self.blend, screened) if reasons else [[]] * len(request.cases)
         columns["reasons"] = [list(map(asdict, own)) for own in explained]
         scores = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

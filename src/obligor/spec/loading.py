@@ -14,7 +14,7 @@ from obligor.spec.addresses import anchored, holds_password, refuse_password
 from obligor.spec.blocks import CASES, Block, Cases, LookedUp, TableBlock
 from obligor.spec.fields import Strict
 from obligor.spec.modelling import Modelling
-from obligor.spec.settings import Decision, Features, Points, ScorecardRules, Validation
+from obligor.spec.settings import Decision, Features, MasterScale, Points, ScorecardRules, Validation
 
 UNSETTLED = "TODO:"  # How `init` marks a choice that it leaves to the user.
 
@@ -34,6 +34,7 @@ class Spec(Strict):
     validation: Validation = Validation()
     model: Modelling = Modelling()
     decision: Decision = Decision()
+    grades: MasterScale = {}
     points: Points = Points()
     scorecard: ScorecardRules = ScorecardRules()
 
@@ -73,7 +74,7 @@ def load_spec(spec: SpecLike, *, cases: Any = None) -> Spec:
     """
     folder = Path.cwd()
     if isinstance(spec, str | os.PathLike):
-        folder, spec = Path(spec).absolute().parent, _read_toml(Path(spec))
+        folder, spec = Path(spec).absolute().parent, read_toml(Path(spec))
     if isinstance(spec, Mapping) and (questions := list(open_questions(spec))):
         raise SpecError(*questions)
     try:
@@ -90,7 +91,7 @@ def load_spec(spec: SpecLike, *, cases: Any = None) -> Spec:
     return checked.model_copy(update={"cases": _anchor(checked.cases, folder), "tables": tables})
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     refuse_password(path)
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -173,8 +174,6 @@ def _case_problems(spec: Spec) -> Iterator[str]:
         yield "model.class_weight: give a number above 0, or 'balanced'"
     if cases.observed_until and (cases.label or cases.events or not cases.horizon):
         yield "cases.observed_until: this goes with `horizon` and a target column; [cases.label] has its own"
-    if spec.decision.approval_rate and spec.decision.loss_per_bad:
-        yield "decision: give `approval_rate` or `loss_per_bad`, not both"
 
 
 def _link_problems(spec: Spec) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 import math
 from datetime import date
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from obligor.spec.fields import Names, Period, Strict
 
@@ -95,14 +95,53 @@ class Validation(Strict):
 
 
 class Decision(Strict):
-    """`[decision]`: the threshold. Default: the one that maximises Youden's J."""
+    """`[decision]`: who is approved. With no cut-off and no profit, Youden's J gives a placeholder."""
 
+    decline_from: float | None = Field(None, gt=0, le=1)
+    """Decline from this probability."""
+    decline_below_points: int | None = None
+    """Decline below this score."""
     approval_rate: float | None = Field(None, gt=0, lt=1)
-    """Approve this share of cases."""
+    """Set the cut-off that this share of cases pass."""
+    refer_from: float | None = Field(None, gt=0, lt=1)
+    """Refer from this probability up to the cut-off."""
+    refer_below_points: int | None = None
+    """Refer from below this score down to the cut-off."""
+    decline: dict[str, str] = {}
+    """Rules that decline whatever the score: SQL conditions, each under the wording of its reason."""
+    refer: dict[str, str] = {}
+    """Rules that refer a case that would be approved."""
+    profit: str | None = None
+    """What an approved case earned, as SQL over its columns and `bad` (0 or 1). The default cut-off maximises it."""
     loss_per_bad: float | None = Field(None, gt=0)
-    """Minimise cost, with this loss for each approved bad case."""
+    """In place of `profit`: the loss on each approved bad case."""
     gain_per_good: float = Field(1.0, gt=0)
-    """The gain for each approved good case, in the same unit."""
+    """The gain on each approved good case, in the same unit."""
+
+    @property
+    def rules(self) -> list[tuple[Literal["decline", "refer"], str, str]]:
+        """Each rule's decision, name and condition."""
+        return [*(("decline", *rule) for rule in self.decline.items()), *(("refer", *r) for r in self.refer.items())]
+
+    @model_validator(mode="after")
+    def _says_each_thing_once(self) -> Self:
+        cut_offs = ("decline_from", "decline_below_points", "approval_rate")
+        for rivals in (cut_offs, ("refer_from", "refer_below_points"), ("profit", "loss_per_bad")):
+            if len(given := [key for key in rivals if getattr(self, key) is not None]) > 1:
+                raise ValueError(f"give `{given[0]}` or `{given[1]}`, not both")
+        return self
+
+
+def _rising(scale: dict[str, float]) -> dict[str, float]:
+    ends = [0.0, *scale.values()]
+    if scale and (ends != sorted({*ends}) or ends[-1] != 1):
+        raise ValueError(
+            "list the grades from the best, each with the probability at which it ends; the last ends at 1"
+        )
+    return scale
+
+
+type MasterScale = Annotated[dict[str, float], AfterValidator(_rising)]
 
 
 class Points(Strict):

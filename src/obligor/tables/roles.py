@@ -85,6 +85,7 @@ def read_by_sql(spec: Spec, name: str, *, only_labels: bool = False) -> list[str
     sql: list[str | None] = [] if only_labels else [*spec.blocks[name].derive.values()]
     if name == CASES:
         sql += cases.exclude.values()
+        sql += [] if only_labels else [spec.decision.profit, *(condition for *_, condition in spec.decision.rules)]
     elif not only_labels:
         sql += [declared.where for declared in spec.tables[name].features]
     if cases.label and cases.label.table == name:

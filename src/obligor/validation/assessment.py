@@ -1,5 +1,6 @@
 """A validator's tables for one set of scored cases. A figure that cannot be had is null."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, TypedDict, cast
@@ -93,10 +94,10 @@ def by_period(scored: Scored) -> tuple[pl.DataFrame, dict[str, Any]]:
     return frame(rows), without_nan(trend(np.array([row["Gini"] for row in rows])))
 
 
-def by_grade(scored: Scored, edges: list[float]) -> pl.DataFrame:
+def by_grade(scored: Scored, edges: list[float], names: Sequence[str] = ()) -> pl.DataFrame:
     probability, rows = scored.probability, []
-    grades = grade_of(probability, edges)
-    for name, low, high in zip(grade_of(np.array([0, *edges]), edges), [0.0, *edges], [*edges, 1.0], strict=True):
+    grades, every = (grade_of(each, edges, names) for each in (probability, np.array([0, *edges])))
+    for name, low, high in zip(every, [0.0, *edges], [*edges, 1.0], strict=True):
         members = grades == name
         cases, rate, predicted = (
             int(members.sum()),
@@ -141,9 +142,9 @@ def gains(scored: Scored) -> pl.DataFrame:
 def cutoffs(scored: Scored, threshold: float) -> pl.DataFrame:
     """What declining from each probability would do."""
     probability, is_bad, rows = scored.probability, scored.targets.y == 1, []
-    for level in sorted(
-        {threshold, *(_approving(scored, probability, share) for share in (0.5, 0.6, 0.7, 0.8, 0.9, 0.95))}
-    ):
+    levels = {_approving(scored, probability, share) for share in (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)}
+    notes = {1.0: "everyone", threshold: "chosen"}
+    for level in sorted({*levels, *notes}):
         approved = probability < level
         cells = {
             "bads declined": is_bad & ~approved,
@@ -155,8 +156,16 @@ def cutoffs(scored: Scored, threshold: float) -> pl.DataFrame:
             "approval rate": scored.targets.mean(approved),
             "bad rate of approved": scored.targets.mean(scored.targets.y, approved),
         }
-        rows.append({"decline from": level} | rates | counts | {"": "chosen" if level == threshold else ""})
-    return frame(rows).rename({"": "note"})
+        rows.append(
+            {"decline from": level} | rates | profit(scored, approved) | counts | {"note": notes.get(level, "")}
+        )
+    return frame(rows)
+
+
+def profit(scored: Scored, is_approved: np.ndarray) -> dict[str, float]:
+    """What these cases earned in all, if the spec says."""
+    each, weight = scored.targets.profit, scored.targets.weight
+    return {} if each is None else {"profit": float(each[is_approved] @ weight[is_approved])}
 
 
 def _groups(column: pl.Series) -> dict[str, np.ndarray]:
@@ -178,9 +187,9 @@ def by_segment(scored: Scored) -> pl.DataFrame:
     return frame([{"column": name, "value": value} | _group_row(scored, rows) for name, value, rows in pairs])
 
 
-def fairness(scored: Scored, threshold: float) -> pl.DataFrame:
+def fairness(scored: Scored, approved: np.ndarray) -> pl.DataFrame:
     """Each group's approval rate over that of the most approved group. Tiny groups show only their size."""
-    approved, rows = scored.probability < threshold, []
+    rows = []
     for name, column in scored.protected.items():
         groups = _groups(column)
         rates = {
@@ -204,17 +213,6 @@ def fairness(scored: Scored, threshold: float) -> pl.DataFrame:
                 row |= {key: figure for key, figure in _group_row(scored, members).items() if key != "bads"}
             rows.append(row)
     return frame(rows)
-
-
-def operating_tables(scored: Scored, threshold: float, grades: list[float]) -> dict[str, pl.DataFrame]:
-    """What a model's grades and cut-offs do to these cases."""
-    return {
-        "Grades": by_grade(scored, grades),
-        "Gains": gains(scored),
-        "Cut-offs": cutoffs(scored, threshold),
-        "Segments": by_segment(scored),
-        "Fairness": fairness(scored, threshold),
-    }
 
 
 def compare(scored: Scored, other: np.ndarray, threshold: float) -> tuple[dict[str, Any], pl.DataFrame]:

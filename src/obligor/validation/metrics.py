@@ -1,7 +1,8 @@
 """Measures of a score against outcomes. Each gives NaN where it is undefined, as with one class only."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from string import ascii_uppercase
 
 import numpy as np
 
@@ -16,8 +17,8 @@ def logit(probability: np.ndarray | float) -> np.ndarray:
     return np.asarray(np.log(clipped / (1 - clipped)))
 
 
-def grade_of(probability: np.ndarray, edges: list[float]) -> np.ndarray:
-    return np.array(list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"))[np.searchsorted(edges, probability, "right")]
+def grade_of(probability: np.ndarray, edges: list[float], names: Sequence[str] = ()) -> np.ndarray:
+    return np.array([*(names or ascii_uppercase)])[np.searchsorted(edges, probability, "right")]
 
 
 def by_score(

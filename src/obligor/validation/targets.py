@@ -24,6 +24,8 @@ class Targets:
     matures: np.ndarray | None = None
     """When the outcome was known. None without a horizon."""
     strata: np.ndarray | None = None
+    profit: np.ndarray | None = None
+    """What the case earned or lost."""
 
     @classmethod
     def of(cls, y: np.ndarray, **known: Any) -> Self:
