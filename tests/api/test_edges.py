@@ -81,9 +81,10 @@ def test_five_positives_give_a_model_near_the_base_rate():
 
 def test_the_signal_is_found_among_5000_columns():
     noise = np.random.default_rng(1).standard_normal((600, 5000), np.float32)
-    wide = pl.DataFrame(noise).hstack(FRAME.with_columns(bad=pl.col("a") + 0.7 * pl.col("b") > 1))
+    risk = pl.col("a") + 0.7 * pl.col("b") + 0.7 * pl.col("noise")
+    wide = pl.DataFrame(noise).hstack(FRAME.with_columns(bad=risk > 1).drop("noise"))
     model = obligor.fit(flat_spec(wide), work=1)
-    assert {"cases.a", "cases.b"} <= {*model.features} and model.summary["headline"]["auroc"] > 0.85
+    assert {"cases.a", "cases.b"} <= {*model.features} and model.summary["headline"]["auroc"] > 0.8
 
 
 def test_a_million_categories_in_a_history_are_counted_right():

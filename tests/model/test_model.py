@@ -92,17 +92,18 @@ def test_scoring_files_may_differ_in_harmless_ways(lender_model, new, tmp_path):
     assert_frame_equal(lender_model.predict(new.to_pandas()), wanted)
 
 
-def test_unseen_categories_empty_columns_and_missing_histories_just_work(lender_model, lender_folder, new, tmp_path):
+def test_unseen_categories_empty_columns_and_missing_histories_are_flagged(lender_model, lender_folder, new, tmp_path):
     odd = new.with_columns(
         purpose=pl.lit("yacht"), bureau_score=None, customer_id=pl.col("customer_id") * (pl.col("application_id") % 2)
     )
     odd.write_csv(tmp_path / "odd.csv")
     pl.read_parquet(lender_folder / "payments.parquet")[:0].write_csv(tmp_path / "none.csv")
-    assert (
-        lender_model.predict(tmp_path / "odd.csv", {"payments": tmp_path / "none.csv"})["probability"]
-        .is_between(0, 1, "none")
-        .all()
+    lifted = ["cases", *lender_model.plan.spec.tables]
+    scores = lender_model.predict(
+        tmp_path / "odd.csv", {"payments": tmp_path / "none.csv"}, allow_stale=lifted, decisions=True
     )
+    assert scores["probability"].is_between(0, 1, "none").all()
+    assert scores["flags"].str.contains("purpose: new category 'yacht'").all()
 
 
 def test_a_missing_column_or_a_wrong_value_is_named(lender_model, new):

@@ -303,7 +303,7 @@ def test_the_page_in_a_browser(live, browser, data, lender_model):
     assert text_of("probability") == f"{wanted['probability']:.1%}"
     assert wanted["code_1"] in text_of("reasons")
     browser.find_element("css selector", "#pasted button").click()
-    assert text_of("decision") in ("approve", "decline")
+    assert text_of("decision") in ("approve", "refer", "decline")
     assert browser.get_log("browser") == []
     browser.execute_script("document.querySelector('textarea').value = arguments[0]", '{"<b>x</b>": 1}')
     browser.find_element("css selector", "#pasted button").click()
