@@ -36,7 +36,7 @@ def check_folder_is_writable(folder: Path) -> None:
             with tempfile.NamedTemporaryFile(prefix=DRAFT_PREFIX, dir=each, buffering=0) as probe:
                 probe.write(b"\0")  # A full disk still takes an empty file.
             return
-        if each.exists():
+        if each.exists():  # In a place such as /proc, making a file fails as if the folder were absent.
             raise OSError(errno.EACCES, f"{each} takes no new files")
 
 

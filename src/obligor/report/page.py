@@ -9,11 +9,10 @@ from obligor.report import charts, verdict
 from obligor.report.formats import breakable, figure, numbered, shortened
 
 
+_TEMPLATES = Environment(loader=PackageLoader("obligor.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+_TEMPLATES.filters |= {each.__name__: each for each in (figure, breakable, shortened, numbered)}
+
+
 def render(template: str, title: str, summary: dict[str, Any], tables: dict[str, pl.DataFrame]) -> str:
-    environment = Environment(
-        loader=PackageLoader("obligor.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {each.__name__: each for each in (figure, breakable, shortened, numbered)}
-    return environment.get_template(template).render(
-        title=title, s=summary, tables=tables, charts=charts, verdict=verdict
-    )
+    page = _TEMPLATES.get_template(template)
+    return page.render(title=title, s=summary, tables=tables, charts=charts, verdict=verdict)
