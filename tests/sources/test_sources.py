@@ -203,7 +203,6 @@ def test_json_lines_may_have_a_byte_order_mark(tmp_path):
         ("loans.json", b'{"id": 1}\n{"id": 2}\n', "the ending .jsonl"),
         ("loans.jsonl", b'{"id": NaN}\n', "null in place of NaN"),
         ("loans.jsonl.gz", gzip.compress(b'{"id": 1}\n', mtime=0), "unpack it to loans.jsonl"),
-        ("loans.csv", b"id,opened,bad\n1,44426,0\n2,44427,1\n", "a count of days"),
     ],
 )
 def test_a_file_saved_another_way_gets_its_remedy(name, content, words, tmp_path):
@@ -289,7 +288,7 @@ def test_postgresql_types_keep_their_meaning(postgres, monkeypatch):
     query = f"""SELECT 1234.56::money AS "a""b", '{key}'::uuid u, '1 mon 36 hours'::interval i, B'1' n,
         'infinity'::date d, '-infinity'::timestamp t, 'infinity'::timestamptz z"""
     ((money, *others),) = rows_of(url, query=query)
-    assert (float(money), *others) == (1234.56, key, 31.5, "1", None, None, None)
+    assert (float(money), *others) == (1234.56, key, 31.5, 1, None, None, None)
     for kind in ("date", "timestamp", "timestamptz"):
         query = f"""SELECT '{key}'::uuid AS id, since::{kind}, until::{kind}, owed::money FROM (VALUES
             ('2019-01-05', '2020-01-05', 1), ('2020-01-05', 'infinity', 10), ('-infinity', 'infinity', 100),

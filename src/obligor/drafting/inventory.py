@@ -165,7 +165,7 @@ def _shards(headers: dict[Path, frozenset[str]]) -> list[list[Path]]:
     for template in dict.fromkeys(_name_template(file.name) for file in headers):
         files = sorted((file for file in headers if _name_template(file.name) == template), key=shard_order)
         own = [headers[file] for file in files]
-        if all(one <= later for one, later in pairwise(own)) and len(own[0]) >= max(3, len(own[-1]) / 2):
+        if all(one <= later for one, later in pairwise(own)) and len(own[0]) > len(own[-1]) / 2:
             groups.append(files)
         else:
             groups += [[file for file in files if headers[file] == header] for header in dict.fromkeys(own)]

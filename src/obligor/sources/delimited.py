@@ -6,12 +6,10 @@ import csv
 import gzip
 import io
 import lzma
-import mmap
 import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -21,13 +19,15 @@ from charset_normalizer import from_bytes
 from obligor.errors import DataError
 from obligor.sources.dialects import Dialect, detect_dialect, without_padding
 from obligor.sources.frames import Raw, exactly
-from obligor.sources.headers_footers import Naming, column_names, only_data
+from obligor.sources.headers_footers import Naming, are_figures, column_names, only_data
 from obligor.sources.quoting import refuse_stray_quote, with_doubled_quotes
 from obligor.spec.reading import Reading
 
 _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030"]
 _NUL_IN_FIRST_LINE = re.compile(rb"[^\r\n\0]*[\r\n]?\0")  # A sign of UTF-16. Further down, NUL may be padding.
 _HEAD_BYTES = 1 << 18
+_FIRST_ROWS = 300
+_SIGN_OF_QUOTES = r"[\\\n]"  # An escape leaves its backslash, and two stray quotes merge the lines between them.
 # These stay text: a leading zero, more digits than a float holds, and 1.234, whose dot may mark thousands.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?|")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}|-?\d{1,3}|")
@@ -62,15 +62,15 @@ def read_delimited(
         if not dialect.sample:
             yield Raw(pl.DataFrame(schema={name: pl.String for name in names if wanted(name)}), dialect.separator)
             return
-        is_native = encoding == "utf_8" and "\n" in head and path.suffix.lower() not in OPENERS and not size
-        is_native = is_native and not dialect.is_aligned and not _holds(path, b'\\"')
+        is_native = encoding == "utf_8" and "\n" in head and path.suffix.lower() not in OPENERS
+        is_native = is_native and not size and not dialect.is_aligned
         for content, is_last in [(path, True)] if is_native else _blocks(path, encoding, dialect, size):
-            rows = _rows(content, dialect, skip if content is path else 0, as_text).select(exactly(names))
-            frame = only_data(rows, path, dialect.separator, is_last=is_last)
+            rows = _rows(content, dialect, skip if is_native else 0, as_text).select(exactly(names))
+            frame = only_data(rows, path, is_last=is_last)
+            if is_last and rows.height and frame.tail(1).equals(rows.tail(1)):
+                _refuse_cut_off(content, dialect)
             if dialect.is_aligned and frame[names[-1]].has_nulls():
                 raise ValueError(_gap(frame))
-            if is_last and rows.height:
-                _refuse_cut_off(content, dialect, is_data=frame.tail(1).equals(rows.tail(1)))
             yield Raw(frame.select(exactly(list(filter(wanted, names)))), dialect.separator)
     except (UnicodeError, csv.Error, pl.exceptions.PolarsError) as error:
         raise DataError(f"cannot read {path}: {_cause(path, error)}") from None
@@ -121,38 +121,27 @@ def _blocks(path: Path, encoding: str, dialect: Dialect, size: int | None) -> It
         yield tidy(with_doubled_quotes(held, mark)), True
 
 
-@contextmanager
-def _bytes_of(content: Path | bytes) -> Iterator[Any]:
-    if isinstance(content, bytes):
-        yield content
-    else:
-        with content.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            yield mapped
-
-
-def _holds(content: Path | bytes, part: bytes) -> bool:
-    with _bytes_of(content) as text:  # A search for one byte is several times quicker.
-        return (at := text.find(part[:1])) >= 0 and bool(text.find(part, at) >= 0)
-
-
 def _rows(content: Path | bytes, dialect: Dialect, skip: int, as_text: Callable[[str], bool]) -> pl.DataFrame:
-    def body() -> bytes:
-        with _bytes_of(content) as text:
-            return bytes(text[:].split(b"\n", skip)[-1].removeprefix(codecs.BOM_UTF8))
-
+    """Parse the rows. The text is searched for misplaced quotes only if the result shows a sign of them."""
+    failure = None
     try:
         try:
             frame = _parse(content, dialect, skip, as_text)
+            words = [c for c in frame.select(pl.col(pl.String)) if not are_figures(c.head(_FIRST_ROWS))]
         except pl.exceptions.ComputeError:  # A column stopped being plain numbers after the sample.
-            frame = _parse(content, dialect, skip, lambda _: True)
-    except pl.exceptions.PolarsError:
-        refuse_stray_quote(body(), dialect.separator)
-        _refuse_long_row(body(), dialect)
-        raise
-    # Two stray quotes make the rows between them one value.
-    texts = (column for column in frame if column.dtype == pl.String)
-    if _holds(content, b'"') and any(column.str.contains("\n", literal=True).any() for column in texts):
-        refuse_stray_quote(body(), dialect.separator)
+            words = (frame := _parse(content, dialect, skip, lambda _: True)).get_columns()
+        if not any(column.str.contains(_SIGN_OF_QUOTES).any() for column in words):
+            return frame
+    except pl.exceptions.PolarsError as error:
+        failure = error
+    text = content if isinstance(content, bytes) else content.read_bytes().removeprefix(codecs.BOM_UTF8)
+    text = text.split(b"\n", skip)[-1]
+    if (doubled := with_doubled_quotes(text, dialect.separator)) != text:
+        return _rows(doubled, dialect, 0, as_text)
+    refuse_stray_quote(text, dialect.separator)
+    if failure:
+        _refuse_long_row(text, dialect)
+        raise failure
     return frame
 
 
@@ -186,16 +175,17 @@ def _refuse_long_row(text: bytes, dialect: Dialect) -> None:
         )
 
 
-def _refuse_cut_off(content: Path | bytes, dialect: Dialect, *, is_data: bool) -> None:
-    """Refuse a last line that has no line break and too few fields, unless it is a note or other rows are short too."""
-    with _bytes_of(content) as text:
-        line = text[text.rfind(b"\n") + 1 :]
-    is_note = not is_data and re.search(rb"(?i)\S\s+\S|total|sum|^\W*$", line)
-    if not line.strip() or line.count(b'"') % 2 or is_note:
+def _refuse_cut_off(content: Path | bytes, dialect: Dialect) -> None:
+    """Refuse a last line that has no line break and too few fields."""
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            file.seek(max(content.stat().st_size - _HEAD_BYTES, 0))
+            content = file.read()
+    line = content[content.rfind(b"\n") + 1 :]
+    if not line.strip() or line.count(b'"') % 2:  # An odd quote closes a value of several lines.
         return
     width = max(at for at, name in enumerate(dialect.header, 1) if name)
-    is_ragged = any(1 < len(row) < width and re.search(r"\d", "".join(row[1:])) for row in dialect.sample[:-1])
-    if (count := len(next(_fields(line, dialect)))) < width and not is_ragged:
+    if (count := len(next(_fields(line, dialect)))) < width:
         raise ValueError(
             f"it seems cut off, as its last line, {line.decode(errors='replace')!r:.80}, stops after {count} of "
             f"{width} fields; {_AGAIN}. If the line is complete, end it with a line break"
@@ -206,7 +196,7 @@ def _gap(frame: pl.DataFrame) -> str:
     row = frame.filter(frame.to_series(-1).is_null()).row(0)
     return (
         f"the row {' '.join(str(cell) for cell in row if cell is not None)!r:.80} has too few fields, and spaces do "
-        "not show which is blank; write NA for blanks, or use another separator. If it was cut off, export it again"
+        "not show which is blank; write NA for blanks, use another separator, or delete the line if it is not data"
     )
 
 

@@ -12,9 +12,10 @@ from obligor.execution.progress import notice
 from obligor.sources.frames import fold
 
 _TOTAL_LABEL = r"(?i)^\s*(grand |sub)?(totals?|sum)\s*:?\s*$"
-_FIGURE = re.compile(r"(?=\D*\d)[\W\d]+([eET][\W\d]+Z?)?")  # A number, a date or a time.
-_PHRASE, _NO_DIGIT, _RULER = r"\p{L}\S*\s+\S|\S\s+\S*\p{L}", r"^\D*$", r"^\s*[-=_]{3,}\s*$"
-_RARE = 0.1  # A kind of cell is foreign to a column if a smaller share of it is of that kind.
+_FIGURE = re.compile(r"^\W*\d[\W\d]*([eET][\W\d]+Z?)?$")  # A number, a date or a time.
+_PHRASE = r"\p{L}\S*\s+\S|\S\s+\S*\p{L}"
+_RULER = r"^\s*([-=_*]{3,}[-=_*+ ]*)$"
+_RARE = 0.1
 
 Rows = Sequence[Sequence[str]]
 
@@ -24,6 +25,11 @@ def header_row(rows: Rows, width: int) -> int:
     filled = [sum(map(bool, row)) for row in rows]
     least = min(max(filled), max(2, 0.6 * max(filled)))
     return next((at for at, row in enumerate(rows) if len(row) >= width and filled[at] >= least), 0)
+
+
+def are_figures(column: pl.Series) -> bool:
+    """Whether a column of text holds numbers or dates, apart from a rare other cell."""
+    return bool(column.str.contains(_FIGURE.pattern).sum() > (1 - _RARE) * column.count())
 
 
 def _columns(row: Sequence[str], below: Rows) -> list[tuple[str, list[str]]]:
@@ -92,13 +98,13 @@ def column_names(header: Sequence[str]) -> list[str]:
     return named
 
 
-def only_data(frame: pl.DataFrame, path: Path, separator: str = ",", *, is_last: bool = True) -> pl.DataFrame:
+def only_data(frame: pl.DataFrame, path: Path, *, is_last: bool = True) -> pl.DataFrame:
     frame = _without_empty_rows(frame)
     frame = _without_footer(frame) if is_last else frame
     # A line of text would have left a blank or a word in every column of numbers.
     if frame.width < 2 or frame.dtypes[0] != pl.String or _has_full_column(frame):
         return frame
-    return _without_text(_without_repeated_headers(frame), path, separator)
+    return _without_text(_without_repeated_headers(frame), path)
 
 
 def _has_full_column(frame: pl.DataFrame) -> bool:
@@ -122,21 +128,18 @@ def _is_blank(column: pl.Series) -> pl.Series:
 
 def _without_repeated_headers(frame: pl.DataFrame) -> pl.DataFrame:
     """Files that were joined end to end, and reports in pages, have their header again further down."""
-
-    def bare(cell: object) -> str:
-        return fold(str(cell).strip('\ufeff\f" '))
-
+    if any(kind != pl.String for kind in frame.dtypes):
+        return frame
     names = list(map(fold, frame.columns))
-    words = {name for name in names if not _FIGURE.fullmatch(name)}
+    words = [name for name in names if not _FIGURE.fullmatch(name)]
     spelled = "|".join(pl.escape_regex(word).replace("_", r"[\s_]+") for word in words)
     is_name = rf'(?i)^[\s"\ufeff]*({spelled})[\s"]*$'
     if not words or not (is_repeat := frame.to_series().str.contains(is_name).fill_null(False)).any():
         return frame
-    if names[1] in words:  # A value may equal a column's name, but hardly two in one row.
-        is_repeat &= frame.to_series(1).cast(pl.String).str.contains(is_name).fill_null(False)
     for at in is_repeat.arg_true():
-        is_repeat[at] = is_same = (cells := list(map(bare, frame.row(at)))) == names
-        if not is_same and len(words.intersection(cells)) > max(1, len(names) / 2):
+        cells = [fold((cell or "").strip('\ufeff\f" ')) for cell in frame.row(at)]
+        is_repeat[at] = cells == names
+        if cells != names and len({*words} & {*cells}) > max(1, len(names) / 2):
             raise ValueError(
                 f"further down it has a second header with other columns ({', '.join(cells):.60}); "
                 "save each block of rows as a file of its own"
@@ -144,35 +147,28 @@ def _without_repeated_headers(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(~is_repeat)
 
 
-def _without_text(frame: pl.DataFrame, path: Path, separator: str) -> pl.DataFrame:
-    """Drop headings, rulers and subtotals between the rows: those whose every cell is foreign to its column."""
-    first = frame.to_series()
-    if not first.str.contains(r"^\D*$|\s").any() or not (suspects := _is_foreign(first)).any():
+def _without_text(frame: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """Drop rulers, and lines that hold only a heading. Any other line is data, however odd."""
+    first, *others = frame.get_columns()
+    # A heading leaves the last column blank, and a ruler makes every column text.
+    if not others[-1].has_nulls() and any(column.dtype != pl.String for column in others):
         return frame
-    is_total = suspects & first.str.contains(r"(?i)^\s*(grand |sub-?)?totals?\b").fill_null(False)
-    is_total &= first.str.contains(_NO_DIGIT).sum() < first.count() / 2  # Among names, it may be a company.
-    for column in frame.get_columns()[1:]:
-        if suspects.any():
-            suspects &= _is_blank(column) | _is_foreign(column)
-    for at in suspects.arg_true():
-        cells = [cell.strip() for cell in frame.row(at) if cell and cell.strip()]
-        # A row of markers for "unknown" is a case all the same.
-        is_prose = len(set(cells)) > 1 and bool(re.search(r"\w\s+\w", separator.join(cells)))
-        suspects[at] = len(cells) == 1 or is_prose or all(re.match(_RULER, cell) for cell in cells)
-    if (dropped := suspects | is_total).any():
+    is_phrase = first.str.contains(_PHRASE).fill_null(False)
+    is_text = is_phrase & (is_phrase.sum() <= max(_RARE * first.count(), first.count() > 2))
+    if are_figures(first.head(300)):
+        is_text |= first.str.contains(r"^\D+$").fill_null(False)
+    is_ruler = first.str.contains(_RULER).fill_null(False)
+    if not (is_text | is_ruler).any():
+        return frame
+    for column in others:
+        cells, is_blank = column.cast(pl.String), _is_blank(column)
+        # The commas of a sentence split it into fields that start with a space.
+        is_text &= is_blank if column is others[-1] else is_blank | cells.str.contains(r"^ .*\p{L}{2}")
+        is_ruler &= is_blank | cells.str.contains(r"^\s*[-=_*]+\s*$")
+    if (dropped := is_text | is_ruler).any():
         example = first.filter(dropped)[0].strip()
         notice(f"{path.name}: skipped {dropped.sum():,} of its lines as text and not data, such as {example!r:.60}.")
     return frame.filter(~dropped)
-
-
-def _is_foreign(column: pl.Series) -> pl.Series:
-    """Whether each cell is a phrase, a ruler or without a digit, in a column where next to none are."""
-    found = pl.repeat(False, len(column), eager=True)
-    for kind in (_PHRASE, _NO_DIGIT, _RULER) if column.dtype == pl.String else ():
-        is_kind = column.str.contains(kind).fill_null(False)
-        if is_kind.sum() <= max(_RARE * column.count(), column.count() > 2):
-            found |= is_kind
-    return found
 
 
 def _without_footer(frame: pl.DataFrame) -> pl.DataFrame:

@@ -12,7 +12,7 @@ _URL = re.compile(r"(?i)(jdbc:)?[a-z][\w+]+://")
 _PASSWORDS = (
     r"\b[a-z][\w+]+://?[^:/]*:(?!\$\{\w+\}@).+@",  # user:password@host. A `Path` keeps one slash of the two.
     r"\boracle[\w+]*:(?:/+|\w+:)[\w$#]+/(?!\$\{\w+\}@).+@",  # user/password@host
-    r"(?:^|[?&;:\s]|odbc_connect=)[\w.-]*(?:password\d?|passwd|pwd|token|secret)\s*=(?!\s*(?:\$\{\w+\}(?:[&;#\s]|$)|[&;]|$))",
+    r"(?:^|[?&;:,(\s]|odbc_connect=|jdbc:.*/)[\w.-]*(?:password\d?|passwd|pwd|token|secret)\s*=(?!\s*(?:\$\{\w+\}(?:[&;#\s]|$)|[&;]|$))",
     r"[?&;]pass=(?!\$\{\w+\}(?:[&;#]|$))",
 )
 _PASSWORD = re.compile("(?is)" + "|".join(_PASSWORDS))
