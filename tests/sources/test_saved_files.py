@@ -8,6 +8,7 @@ import lzma
 import traceback
 import zipfile
 from datetime import date
+from pathlib import Path
 from uuid import UUID
 
 import numpy as np
@@ -20,6 +21,7 @@ from polars.testing import assert_frame_equal
 import obligor
 from obligor.sources.frames import concat
 from obligor.sources.pieces import pieces_of, read_source
+from obligor.sources.writing import writer_for
 from obligor.spec import Cases, load_spec
 
 NAMES = ["id", "opened", "city", "amount", "bad"]
@@ -96,6 +98,8 @@ def test_a_file_gives_the_clean_table(way, size, saved):
     [
         (BARE, {}, r"first row \(100, 2020-01-01.*no header row.*columns = "),
         (text_of(ROWS, delimiter=" "), {}, "no header row"),
+        (text_of([NAMES, *([at, *row] for at, row in enumerate(ROWS))], delimiter=" "), {}, "one field fewer"),
+        (BARE.replace("0.0", "NA", 1), {}, "no header row"),
         (BARE, {"columns": NAMES[:3]}, "has 5 fields, but `columns` names 3"),
         (CLEAN, {"columns": list("abcde")}, "a header with other names"),
         (CLEAN, {"columns": NAMES[:4]}, "to leave columns out, use `ignore`"),
@@ -121,6 +125,7 @@ def test_what_is_ambiguous_names_its_cause(content, keys, words, saved):
         [["city", "2019", "2020"], ["Brno", "5", "6"], ["Kolin", "7", "8"]],
         [["id", "city"], *([f"A{n}", "Brno"] for n in range(20)), ["A20", None], ["A21", "Brno"]],
         [["id", "amount"], *([f"{n}", "1"] for n in range(20)), ["NA", "NA"], ["7", None], ["8", "1"]],
+        [["id", "city"], *([f"A{n}", "Brno"] for n in range(20)), ["blank", None], ["A 7", "not known"], ["B", "x"]],
         [["id", "city"], ["1", "C:\\"], ["2", 'a\\",b'], ["3", "two\nlines"]],
     ],
 )
@@ -231,6 +236,7 @@ def test_pandas_types_are_read_as_pandas_prints_them(tmp_path):
         "jdbc:postgresql://127.0.0.1/bank?user=risk&password=s3cr",
         "jdbc:sqlserver://127.0.0.1;user=risk;password={s3cr}",
         "jdbc:oracle:thin:risk/s3cr@127.0.0.1:1521:bank",
+        "jdbc:mysql://(host=127.0.0.1,password=s3cr)/bank",
         "host=127.0.0.1 user=risk password = s3cr",
     ],
 )
@@ -244,6 +250,7 @@ def test_no_spelling_of_a_password_is_repeated(address, tmp_path, monkeypatch):
         lambda: obligor.init(address),
         lambda: obligor.fit(address, target="bad"),
         lambda: read_source(Cases().at(address)),
+        lambda: writer_for(Path(address)),
     ]
     for call in calls:
         with pytest.raises(obligor.ObligorError, match="a password") as error:

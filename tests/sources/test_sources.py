@@ -299,6 +299,12 @@ def test_postgresql_types_keep_their_meaning(postgres, monkeypatch):
         assert features["limits.owed.sum.all"].to_list() == [110]
 
 
+def test_a_draft_keeps_a_url_and_its_variable(postgres, monkeypatch, tmp_path):
+    monkeypatch.setenv("BOOK_PASSWORD", PASSWORD)
+    url = f"postgresql://risk:${{BOOK_PASSWORD}}@{postgres}#book.loans"
+    assert f'source = "{url}"' in obligor.init(url, tmp_path / "spec.toml", target="bad").read_text()
+
+
 def test_a_password_reaches_no_model_log_or_error(postgres, monkeypatch, tmp_path, caplog, capfd):
     monkeypatch.setenv("BOOK_PASSWORD", PASSWORD)
     caplog.set_level(logging.DEBUG)

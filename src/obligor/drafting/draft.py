@@ -11,6 +11,7 @@ import tomlkit
 
 from obligor.drafting.inventory import TableSample
 from obligor.spec import CASES
+from obligor.spec.addresses import is_url
 from obligor.spec.fields import as_list
 from obligor.spec.loading import UNSETTLED, place
 
@@ -124,7 +125,8 @@ class Draft:
             return "\n".join([*lines, tomlkit.dumps(self.spec)])
         for section in self.sections:
             block = section.block()
-            block["source"] = Path(os.path.relpath(block["source"], folder)).as_posix()
+            if not is_url(block["source"]):
+                block["source"] = Path(os.path.relpath(block["source"], folder)).as_posix()
             lines += ["", place(section.name if section.name.isascii() else f'"{section.name}"')]
             for key, value in block.items():
                 comment = _printable(section.comments.get(key, ""))

@@ -38,6 +38,8 @@ class _Split:
     """The share of rows that have the usual width."""
     as_data: Dialect
     """The same, if there is no header."""
+    above: list[str]
+    """The line before the header, if it has just one field too few to be the header."""
 
 
 def without_padding(text: bytes) -> bytes:
@@ -60,6 +62,12 @@ def detect_dialect(head: str, separator: str | None, naming: Naming) -> Dialect:
         is_clean = len(names) == len(naming.columns) != len(header) or not re.search("[,;|\t]", "".join(names))
         if len(names) > 1 and is_clean and spaced.even >= _NEARLY_EVEN and not is_expected:
             best = spaced
+    if best.above and naming.lacks_header(best.dialect.header, best.dialect.sample):
+        raise ValueError(
+            f"the line ({', '.join(best.above):.60}) has one field fewer than the rows below it. If it is the header, "
+            "name the extra field too; R leaves its row names unnamed unless row.names = FALSE. If it is a title, "
+            "add a header row, or name the columns under `columns` in the spec"
+        )
     given = naming.given(best.dialect.header, best.dialect.sample)
     return replace(best.as_data, header=given) if given else best.dialect
 
@@ -94,4 +102,5 @@ def _split(head: str, mark: str, is_aligned: bool, naming: Naming) -> _Split | N
     has_gaps = mark == " " and not naming.columns and not all(rows[at][1:-1])
     rank = (width > 1 and even > 0.2, is_named, at < 12, not has_gaps, round(even, 1), -at, width)
     dialect = Dialect(mark, is_aligned, ends[at], rows[at], rows[at + 1 :])
-    return _Split(dialect, rank, even, replace(dialect, skip_lines=starts[first], sample=rows[first:]))
+    above = rows[at - 1] if at and len(rows[at - 1]) == width - 1 > 1 else []
+    return _Split(dialect, rank, even, replace(dialect, skip_lines=starts[first], sample=rows[first:]), above)

@@ -14,7 +14,9 @@ from obligor.sources.frames import fold
 _TOTAL_LABEL = r"(?i)^\s*(grand |sub)?(totals?|sum)\s*:?\s*$"
 _FIGURE = re.compile(r"^\W*\d[\W\d]*([eET][\W\d]+Z?)?$")  # A number, a date or a time.
 _PHRASE = r"\p{L}\S*\s+\S|\S\s+\S*\p{L}"
-_RULER = r"^\s*([-=_*]{3,}[-=_*+ ]*)$"
+_NO_DIGIT = r"^\D+$"
+_UNKNOWN = re.compile(r"(?i)n/?a|nan|null|[-?.]")
+_RULER = "[-=_*+]{2,}"
 _RARE = 0.1
 
 Rows = Sequence[Sequence[str]]
@@ -41,6 +43,7 @@ def _columns(row: Sequence[str], below: Rows) -> list[tuple[str, list[str]]]:
 def _titles(row: Sequence[str], below: Rows) -> list[str]:
     """The words of a row that stand over a column of figures, and so are no values of it."""
     words = [(cell, cells) for cell, cells in _columns(row, below) if not _FIGURE.fullmatch(cell) and cell not in cells]
+    words = [(cell, cells) for cell, cells in words if not _UNKNOWN.fullmatch(cell)]
     return [cell for cell, cells in words if sum(bool(_FIGURE.fullmatch(each)) for each in cells) > len(cells) / 2]
 
 
@@ -67,17 +70,19 @@ class Naming:
         shared = set(map(fold, row)).intersection(map(fold, self.columns))
         return len(shared) > min(len(row), len(self.columns)) / 2
 
+    def lacks_header(self, row: Sequence[str], below: Rows) -> bool:
+        """Whether neither the first row nor the spec names the columns."""
+        return not (self.columns or any(fold(cell) in self.mentioned for cell in row)) and looks_like_data(row, below)
+
     def given(self, row: Sequence[str], below: Rows) -> list[str] | None:
         """The columns' names if the table's first row is data, or None if that row is its header."""
         shown = ", ".join(row)[:60]
-        if not self.columns:
-            if not any(fold(cell) in self.mentioned for cell in row) and looks_like_data(row, below):
-                raise ValueError(
-                    f"its first row ({shown}) looks like data, so it seems to have no header row; add one, or name "
-                    f'its {len(row)} columns in the spec, as columns = ["id", "amount", ...]'
-                )
-            return None
-        if self.is_header(row):
+        if self.lacks_header(row, below):
+            raise ValueError(
+                f"its first row ({shown}) looks like data, so it seems to have no header row; add one, or name "
+                f'its {len(row)} columns in the spec, as columns = ["id", "amount", ...]'
+            )
+        if not self.columns or self.is_header(row):
             return None
         if _titles(row, below) and not any(map(_FIGURE.fullmatch, row)) and len(set(row)) == len(row):
             raise ValueError(f"its first row ({shown}) is a header with other names than `columns`; make them agree")
@@ -127,48 +132,45 @@ def _is_blank(column: pl.Series) -> pl.Series:
 
 
 def _without_repeated_headers(frame: pl.DataFrame) -> pl.DataFrame:
-    """Files that were joined end to end, and reports in pages, have their header again further down."""
+    """Files that were joined end to end, and reports in pages, have their header again, perhaps with a ruler."""
     if any(kind != pl.String for kind in frame.dtypes):
         return frame
     names = list(map(fold, frame.columns))
     words = [name for name in names if not _FIGURE.fullmatch(name)]
-    spelled = "|".join(pl.escape_regex(word).replace("_", r"[\s_]+") for word in words)
+    spelled = "|".join([_RULER, *(pl.escape_regex(word).replace("_", r"[\s_]+") for word in words)])
     is_name = rf'(?i)^[\s"\ufeff]*({spelled})[\s"]*$'
-    if not words or not (is_repeat := frame.to_series().str.contains(is_name).fill_null(False)).any():
-        return frame
-    for at in is_repeat.arg_true():
+    is_repeat = frame.to_series().str.contains(is_name).fill_null(False)
+    if is_repeat.any() and names[1] in words:  # A value may equal a column's name, but hardly two in one row.
+        is_repeat &= frame.to_series(1).str.contains(rf"{is_name}|^\W*$").fill_null(True)
+    for at in (found := is_repeat.arg_true()):
         cells = [fold((cell or "").strip('\ufeff\f" ')) for cell in frame.row(at)]
-        is_repeat[at] = cells == names
+        is_repeat[at] = cells == names or not re.search(r"[^-=_*+]", "".join(cells))
         if cells != names and len({*words} & {*cells}) > max(1, len(names) / 2):
             raise ValueError(
                 f"further down it has a second header with other columns ({', '.join(cells):.60}); "
                 "save each block of rows as a file of its own"
             )
-    return frame.filter(~is_repeat)
+    return frame.filter(~is_repeat) if len(found) else frame
 
 
 def _without_text(frame: pl.DataFrame, path: Path) -> pl.DataFrame:
-    """Drop rulers, and lines that hold only a heading. Any other line is data, however odd."""
+    """Drop the lines that hold only a heading. Any other line is data, however odd."""
     first, *others = frame.get_columns()
-    # A heading leaves the last column blank, and a ruler makes every column text.
-    if not others[-1].has_nulls() and any(column.dtype != pl.String for column in others):
+    is_text = others[-1].is_null()
+    for column in others:
+        is_text &= column.dtype == pl.String or column.is_null()
+    if not first.filter(is_text).str.contains(f"{_PHRASE}|{_NO_DIGIT}").any():
         return frame
     is_phrase = first.str.contains(_PHRASE).fill_null(False)
-    is_text = is_phrase & (is_phrase.sum() <= max(_RARE * first.count(), first.count() > 2))
-    if are_figures(first.head(300)):
-        is_text |= first.str.contains(r"^\D+$").fill_null(False)
-    is_ruler = first.str.contains(_RULER).fill_null(False)
-    if not (is_text | is_ruler).any():
+    is_foreign = is_phrase & (is_phrase.sum() <= max(_RARE * first.count(), first.count() > 2))
+    is_text &= (is_foreign | first.str.contains(_NO_DIGIT).fill_null(False)) if are_figures(first) else is_foreign
+    for column in others:  # The commas of a sentence split it into fields that start with a space.
+        is_text &= _is_blank(column) | column.cast(pl.String).str.contains(r"^ .*\p{L}{2}")
+    if not is_text.any():
         return frame
-    for column in others:
-        cells, is_blank = column.cast(pl.String), _is_blank(column)
-        # The commas of a sentence split it into fields that start with a space.
-        is_text &= is_blank if column is others[-1] else is_blank | cells.str.contains(r"^ .*\p{L}{2}")
-        is_ruler &= is_blank | cells.str.contains(r"^\s*[-=_*]+\s*$")
-    if (dropped := is_text | is_ruler).any():
-        example = first.filter(dropped)[0].strip()
-        notice(f"{path.name}: skipped {dropped.sum():,} of its lines as text and not data, such as {example!r:.60}.")
-    return frame.filter(~dropped)
+    example = first.filter(is_text)[0].strip()
+    notice(f"{path.name}: skipped {is_text.sum():,} of its lines as text and not data, such as {example!r:.60}.")
+    return frame.filter(~is_text)
 
 
 def _without_footer(frame: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from obligor.execution.files import check_file_is_replaceable, check_folder_is_w
 from obligor.execution.folders import holds_model, is_model_file
 from obligor.sources.pieces import ENDINGS, files_behind
 from obligor.spec import Spec
-from obligor.spec.addresses import anchored, is_url
+from obligor.spec.addresses import anchored, is_url, refuse_password
 from obligor.spec.reading import Reading
 
 
@@ -31,6 +31,7 @@ def paths_of(*inputs: Any) -> list[str]:
 
 def check_output(path: Path, inputs: Iterable[str] = ()) -> None:
     """`inputs` come from `paths_of`. Links and other spellings of a path are seen through."""
+    refuse_password(path)
     with explaining_write(path):
         check_is_unclaimed(path, inputs)
         check_file_is_replaceable(path.resolve())

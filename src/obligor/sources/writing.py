@@ -14,6 +14,7 @@ from obligor.errors import DataError, did_you_mean
 from obligor.execution.files import DRAFT_PREFIX, replacing
 from obligor.sources.delimited import OPENERS
 from obligor.sources.outputs import check_output
+from obligor.spec.addresses import refuse_password
 
 _EXCEL_ROWS = 1_048_575
 
@@ -104,6 +105,7 @@ def writer_for(path: Path, inputs: Iterable[str] = ()) -> Callable[[pl.DataFrame
     """Check the output now, before the work. Returns what writes a frame, or several in turn, and counts the rows."""
     ending = next((ending for ending in _WRITERS if path.name.lower().endswith(ending)), None)
     if ending is None:
+        refuse_password(path)
         raise DataError(f"cannot write {path}: unknown ending; {did_you_mean(path.suffix, _WRITERS)}")
     check_output(path, inputs)
 
