@@ -127,7 +127,7 @@ def test_types_from_a_sample_are_those_of_the_whole_table(tmp_path, monkeypatch)
     rng = np.random.default_rng(0)
     rows = pl.DataFrame({"id": rng.integers(0, 15_000, 40_000), "x": rng.integers(0, 5, 40_000)}).with_columns(
         rare=pl.when(pl.int_range(pl.len()) % 9001 == 9000).then(pl.lit("fraud")),
-        late=pl.when(pl.int_range(pl.len()) == 39_990)
+        late=pl.when(pl.int_range(pl.len()) >= 30_000)
         .then(pl.lit("none given"))
         .otherwise(pl.col("x").cast(pl.String)),
     )
@@ -136,6 +136,10 @@ def test_types_from_a_sample_are_those_of_the_whole_table(tmp_path, monkeypatch)
     tables = {name: {"source": tmp_path / f"{name}.csv", "key": "id"} for name in ("rows", "once")}
     spec = {"cases": {"source": pl.DataFrame({"id": range(15_000)}), "id": "id"}, "tables": tables}
     same(obligor.build_features(spec, memory=TINY), obligor.build_features(spec))
+    rows.with_columns(rows["x"].cast(pl.String).scatter(39_990, "none given")).write_csv(tmp_path / "rows.csv")
+    for options in ({}, {"memory": TINY}):
+        with pytest.raises(obligor.DataError, match=r"column 'x', row 39,991.*'none given' is not a number"):
+            obligor.build_features(spec, **options)
 
 
 @pytest.mark.parametrize("kind", ["label", "events"])

@@ -292,3 +292,10 @@ def test_days_stay_whole_where_the_clocks_skip_or_repeat_midnight(zone, change, 
     got = build(cases, rows, case_keys={"timezone": zone}, windows=["2d"], **rule)["h.x.sum.2d"]
     last = -1 + ("same_day" in rule) - ("lag" in rule)
     assert got.to_list() == [sum(10**n for n in range(at - 2, min(at + last + 1, 8))) for at in range(3, 8)]
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("America/New_York", 0), ("Asia/Tokyo", -9)])
+def test_months_stored_as_instants_stay_hidden_until_they_end(zone, hour):
+    """A month is stored as its midnight in UTC, or as its local midnight converted to UTC."""
+    months = [datetime(2021, month, 1, tzinfo=UTC) + timedelta(hours=hour) for month in (1, 2, 3)]
+    assert sums(datetime(2021, 3, 20, 10), months, case_keys={"timezone": zone}) == 11

@@ -8,7 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import obligor
-from obligor.engine.partitions import survey
+from obligor.engine.partitions import reading, survey
+from obligor.execution.context import ExecutionContext
 from obligor.spec import DAY
 from obligor.spec.loading import load_spec
 from obligor.tables.loading import learn_tables, read_tables
@@ -77,7 +78,8 @@ def clean():
         *(("cases", "children", value) for value in ("two", "N", "2020-01-02")),
         *(("cases", "rate", value) for value in ("13.5", "high")),
         *(("cases", "term", value) for value in ("3 years", "N", "12-24 months", "> 36 months")),
-        ("cases", "limit", "X"),
+        *(("cases", "limit", value) for value in ("X", "12 34")),
+        *(("cases", "branch", value) for value in ("7", "2020-01-02")),
         ("cases", "owner", "maybe"),
         *(("cases", "born", value) for value in ("unknown", "12/31/80", "45000")),
         *(("cases", "reviewed", value) for value in ("pending", "2020-03-15", "2020-03-01 10:00:00+01:00")),
@@ -110,18 +112,28 @@ def test_names_decide_no_type_and_no_feature(clean):
         wanted = {names[name]: column for name, column in schema.columns.items()}
         assert learned(renamed).schema.tables[table].columns == wanted
     wanted = clean.rename(lambda name: ".".join(names.get(part, part) for part in name.split(".")))
-    assert_frame_equal(obligor.build_features(renamed), wanted, check_column_order=False)
+    # Numbered names mark a series, whose summaries come on top.
+    assert_frame_equal(obligor.build_features(renamed).select(pl.exclude("^.*#.*$")), wanted, check_column_order=False)
 
 
 @pytest.mark.parametrize("options", [{}, {"memory": "1MB"}])
 def test_stray_dates_are_overruled_and_named(clean, caplog, tmp_path, monkeypatch, options):
     monkeypatch.setenv("OBLIGOR_SCRATCH", str(tmp_path))
     monkeypatch.setattr(survey, "_SAMPLE_BYTES", 50_000)
-    frames = spoiled(LENDER, "h", "month", [2997, 2998], ["2020-03-15", "2032-03-01"])
+    frames = spoiled(LENDER, "h", "month", [2997, 2998, 2999], ["2020-03-15", "2032-03-01", "1900-01-01"])
     options = options and options | {"scratch": tmp_path}
     assert_frame_equal(obligor.build_features(spec_of(frames), **options)[:-1], clean[:-1])
     assert "1 row with a date inside a month, where the rest are dated by month: 2020-03-15" in caplog.text
+    assert "1 row over 20 years before the rest: 1900-01-01" in caplog.text
     assert f"1 row far beyond the table's end on {LENDER['h']['month'].max()}: 2032-03-01" in caplog.text
+
+
+def test_stray_dates_are_named_at_scoring_too():
+    database = learned(spec_of(LENDER))
+    frames, needed = spoiled(LENDER, "h", "month", [5], "2020-03-15"), {"cases": [], "h": ["dpd"]}
+    with ExecutionContext() as context:
+        notes = reading.read(database.spec, database.schema, needed, frames, context).database.notes
+    assert len(notes) == 1 and "'month': 1 row with a date inside a month" in notes[0]
 
 
 DAILY = np.repeat(np.arange(1000), 3)
@@ -134,7 +146,9 @@ DAILY = np.repeat(np.arange(1000), 3)
         ([*DAILY, 1100], 999),
         ([*DAILY, *range(2000, 11_000, 100)], 999),
         ([*DAILY, *range(1000, 1601, 30)], 1600),
-        ([*np.repeat(np.arange(0, 3650, 365), 100), 3650], 3650),
+        ([*DAILY, 1030], 999),
+        ([*np.repeat(np.arange(0, 360, 30), 100), 360], 330),
+        ([*np.repeat(np.arange(0, 3650, 365), 100), *[3650] * 5], 3650),
         ([1, 2, 3, 4000], 4000),
     ],
 )
@@ -160,6 +174,7 @@ def read(values, later=None, **block):
     [
         (range(1925, 2003), {}),
         (range(1940, 2024), {}),
+        ([*range(1930, 2003), 2021, 2021, 2021], {}),
         (range(2015, 2034), {}),
         (range(2022, 2024), {}),
         (range(2015, 2076), {"scheduled": "x"}),
@@ -175,6 +190,25 @@ def test_two_digit_years_take_their_century_from_the_cutoffs(years, block, spell
     assert read(text, text[:1], **block) + read(days, text[-1:], **block) == [days[0], days[-1]]
 
 
+def test_digits_that_lost_their_leading_zero_keep_their_date():
+    assert read([11125, 130121], dates={"x": "%d%m%y"})[0] == datetime(2025, 11, 1)
+    assert read([1011985], dates={"x": "%d%m%Y"}) == [datetime(1985, 1, 1)]
+
+
+def test_dates_beside_a_common_word_are_no_categories():
+    with pytest.raises(obligor.DataError, match="'open' is not a date"):
+        read(["2021-07-01", "2021-08-01", "open", "open"] * 10)
+
+
+def test_many_distinct_strays_do_not_outvote_two_labels():
+    assert read([*["own", "rent"] * 15_000, *map(str, range(25))])[:2] == ["own", "rent"]
+
+
+def test_one_decimal_comma_sets_no_rule_for_scoring():
+    with pytest.raises(obligor.DataError, match=r"could be 1500 or 1\.5"):
+        read([*map(str, range(1000)), "1,5"], ["1,500"])
+
+
 def test_one_date_cannot_settle_day_against_month():
     with pytest.raises(obligor.DataError, match="'03/13/2020' in row 61 is too rare"):
         read([*["01/02/2020", "01/03/2020"] * 30, "03/13/2020"])
@@ -186,8 +220,10 @@ def test_spreadsheet_serials_in_a_declared_date_column():
     assert read([43831.0, 43832.75, 20000.0, 2958465.0], **block) == days
     assert read(["43831", "02/01/2020 18:00"], **block) == days[:2]
     assert read([43831, 43832], [20000], **block) == read([20000], dates={"x": "excel"}) == days[2:3]
-    with pytest.raises(obligor.DataError, match="spreadsheet or SAS"):
-        read([21915, 21916], **block)
+    assert read([45001, 45011], dates={"x": "%Y%m"}) == [datetime(2023, 3, 16), datetime(2023, 3, 26)]
+    for cells in ([21915, 21916], [*["13/01/2020"] * 50, "43831"]):
+        with pytest.raises(obligor.DataError, match="spreadsheet or SAS"):
+            read(cells, **block)
 
 
 @pytest.mark.parametrize(
@@ -203,10 +239,17 @@ def test_bounds_keep_values_apart(ascending):
     assert numbers == sorted(set(numbers)) == [read(ascending, [cell])[0] for cell in ascending]
 
 
+def test_a_bound_that_the_fit_never_saw_is_its_own_value():
+    assert len(set(read(["4 years", "5 years"], ["5 years", "5+ years", "> 5 years", "< 5 years"]))) == 4
+    assert len(set(read(["5 years", "5 years or more", "\u2264 5 years"], numbers=["x"]))) == 3
+
+
 def test_yes_and_no_are_numbers_only_in_a_column_of_zeros_and_ones():
     assert read([0, 1, 1], ["N", "yes"]) == [0, 1]
     with pytest.raises(obligor.DataError, match="row 2: 'N' is not a number"):
         read([0, 1, 24], ["12", "N"])
+    with pytest.raises(obligor.DataError, match="'false' is not a number"):
+        read([0, 1, 24], [False])
 
 
 def test_currencies_do_not_merge():
@@ -226,6 +269,11 @@ def test_one_percent_sign_among_plain_percentages():
         (range(1000, 9000, 100), 7, True),
         (range(18, 80), 3, True),
         (range(-500, 5000), 6, True),
+        ([*[0] * 5000, *range(100, 5000, 7)], 6, True),
+        (range(1013, 9000, 83), 8, True),
+        ([0, 30, 60, 90], 3, True),
+        (np.geomspace(2000, 90_000, 5000).astype(int), 5, True),
+        ([10, 20, 30], 3, False),
         (range(1, 60), 3, False),
         (range(1000, 99_999), 5, False),
         (range(7, 900, 13), 4, False),
@@ -235,3 +283,9 @@ def test_padded_amounts_are_numbers_and_padded_codes_are_not(choices, width, is_
     values = np.random.default_rng(0).choice(choices, 2000).tolist()
     text = [f"{value:0{width}}" for value in values]
     assert read(text) == (values if is_number else text)
+
+
+def test_a_guess_between_amounts_and_codes_is_named_until_it_is_declared():
+    cases = {"source": pl.DataFrame({"x": [f"{value:08}" for value in range(1013, 9000, 83)]})}
+    assert "column 'x', zero-padded digits are read as amounts" in learned({"cases": cases}).notes[0]
+    assert not learned({"cases": cases | {"categories": ["x"]}}).notes

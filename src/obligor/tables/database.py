@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
-from obligor.spec import CASES, Spec
+from obligor.spec import CASES, DAY, Spec
 from obligor.spec.blocks import LookedUp, YearMonth
 from obligor.tables.dates import in_zone, zone_of
 from obligor.tables.expressions import CUTOFF, evaluate, inputs
@@ -17,7 +17,8 @@ from obligor.tables.lookups import one_row_per_key
 from obligor.tables.parsing import ColumnParser
 from obligor.tables.roles import MADE_TIME, roles, with_inputs
 from obligor.tables.schema import Column, Schema
-from obligor.tables.table import Table, newest_of
+from obligor.tables.strays import bulk_end
+from obligor.tables.table import Table, micros, newest_of
 
 
 @dataclass
@@ -51,16 +52,15 @@ class Database:
         notes = []
         for name in (name for name in self.tables if name != CASES):
             table, time = self.tables[name], self.spec.tables[name].time
-            for column in dict.fromkeys(roles(self.spec, name).dates):
-                days, unit = table.by_day(column), table.schema.columns[column].precision
-                odd = {f"with a date inside a {unit}, where the rest are dated by {unit}": days.filter("finer")}
-                if column == time and len(days):
-                    end = newest_of(days["time"], days["rows"].to_numpy())
-                    odd[f"far beyond the table's end on {end.dt.date()[0]}"] = days.filter(pl.col("time") > end)
+            named = {column: f"column {column!r}" for column in roles(self.spec, name).dates}
+            if isinstance(time, YearMonth):
+                named[MADE_TIME] = f"columns {time.year!r} and {time.month!r}"
+            for column, where in named.items():
+                strays = _strays(table, column, is_clock=column in (time, MADE_TIME))
                 notes += [
-                    f"Table {name!r}, column {column!r} has {count:,} row{'s' * (count > 1)} {what}: "
+                    f"Table {name!r}, {where}: {count:,} row{'s' * (count > 1)} {what}: "
                     f"{', '.join(found['time'].unique().sort().head(3).dt.to_string('%F %T'))}{', ...' * (count > 3)}"
-                    for what, found in odd.items()
+                    for what, found in strays.items()
                     if (count := int(found["rows"].sum()))
                 ]
         return notes
@@ -68,6 +68,18 @@ class Database:
     def with_cases(self, rows: np.ndarray) -> Database:
         """A copy that has only these cases, and the same linked tables."""
         return replace(self, tables=self.tables | {CASES: self.cases.take(rows)}, ids=self.ids[rows], covered=None)
+
+
+def _strays(table: Table, column: str, *, is_clock: bool) -> dict[str, pl.DataFrame]:
+    """For each way of straying from the bulk of a column, the days that do."""
+    days, unit = table.by_day(column), table.schema.columns[column].precision
+    found = {f"with a date inside a {unit}, where the rest are dated by {unit}": days.filter("finer")}
+    if is_clock and len(days):
+        times, rows = micros(days["time"]), days["rows"].to_numpy()
+        end = newest_of(days["time"], rows)
+        found[f"far beyond the table's end on {end.dt.date()[0]}"] = days.filter(times > micros(end)[0])
+        found["over 20 years before the rest"] = days.filter(times < -bulk_end(-times, rows) - 20 * 365 * DAY)
+    return found
 
 
 class Typed(NamedTuple):

@@ -19,6 +19,7 @@ EXCEL = "excel"  # The spelling of dates that are counts of days, as a spreadshe
 
 _YEAR_1000 = -30_610_224_000 * 10**6
 _EXCEL_1970, _EXCEL_1980, _EXCEL_2100, _EXCEL_LAST = 25_569, 29_221, 73_051, 2_958_465
+_SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"
 _TIME_OF_DAY = r"(?i)[T\s:,]+(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([ap]m)?\s*(Z|UTC|[-+]\d\d(?::?\d\d)?)?$"
 # Date formats by regex, after `_day_part` has made all separators dashes and shortened month names.
 _FORMATS = {
@@ -114,6 +115,11 @@ def parse_dates(
     return _Cells(without_blanks(column, missing), where, spelling, last_year, has_serials).parse()
 
 
+def _width(spelling: str) -> int:
+    """How many digits a spelling has, if it has nothing else."""
+    return len(spelling) + 2 * spelling.count("Y") if re.fullmatch("(%[Yymd])+", spelling) else 0
+
+
 def _parse_uniform(text: pl.Series, spelling: str | None, last_year: int) -> pl.Series | None:
     """The fast path for a column that is all in the declared format or in one ISO format. Otherwise None."""
     first = str(text[0] if len(text) and text[0] else text.drop_nulls().first())
@@ -122,7 +128,7 @@ def _parse_uniform(text: pl.Series, spelling: str | None, last_year: int) -> pl.
         # Polars reads a fixed width several times faster than a fraction of any length.
         fraction = f".%{len(iso[2])}f" if len(iso[2] or "") in (3, 6, 9) else ""
         spellings = [f"%Y-%m-%d{iso[1]}%H:%M:%S{end}" for end in (fraction, "%.f")] if iso[1] else ["%Y-%m-%d"]
-    elif spelling is None or (spelling == "%y%m%d" and text.str.len_bytes().min() != 6):
+    elif spelling is None or ((width := _width(spelling)) and text.str.len_bytes().min() != width):
         return None
     else:
         spellings = [spelling]
@@ -173,10 +179,10 @@ class _Cells:
         remedy = (
             f'correct it, list it under `missing`, or give the spelling, such as dates = {{ {text.name} = "%y%m%d" }}'
         )
-        if not read.count() and text.str.contains(r"^\d{5}([.,]\d+)?$").all():
+        if text.filter(read.is_null()).str.contains(_SERIAL).all():
             remedy = (
                 "it may be a count of days from a spreadsheet or SAS; give the column a date format and save it again, "
-                f'or if it is from a spreadsheet, add dates = {{ {text.name} = "{EXCEL}" }}'
+                f'or for a spreadsheet add dates = {{ {text.name} = "{EXCEL}" }}; list a code under `missing`'
             )
         refuse_unread(text, read, self.where, "a date", remedy)
         return read.alias(text.name)
@@ -187,7 +193,7 @@ class _Cells:
         SAS counts from 1960 and Arrow from 1970, which would read as dates before 1980, so those alone prove nothing.
         """
         if not self.has_serials:
-            is_serial = self.text.str.contains(r"^\d{5}([.,]\d+)?$")
+            is_serial = self.text.str.contains(_SERIAL)
             if not is_serial.any() or re.fullmatch(r"(%[ymds])+", self.spelling or ""):  # 50131 is 050131.
                 return None
             is_recent = is_serial & self.text.str.head(5).is_between(pl.lit(str(_EXCEL_1980)), pl.lit(str(_EXCEL_2100)))
@@ -199,7 +205,8 @@ class _Cells:
         """Parse in the declared format. A two-digit year at the end gives null, as `%Y` would read 24 as AD 24."""
         spelling = self.spelling or ""
         try:
-            padded = text.str.zfill(6) if spelling == "%y%m%d" else text  # Read as a number, 050131 lost its zero.
+            # Read as a number, 050131 lost its zero.
+            padded = text if spelling.startswith("%Y") else text.str.zfill(_width(spelling))
             times = _strptime(padded, spelling, self.last_year)
         except pl.exceptions.PolarsError as error:
             raise DataError(f"{self.where}: cannot use the date spelling {spelling!r}: {error}") from None

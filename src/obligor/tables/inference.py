@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import date
 
-import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
@@ -13,6 +12,7 @@ from obligor.execution.threads import thread_map
 from obligor.sources.frames import Raw
 from obligor.spec import CASES, Spec
 from obligor.spec.blocks import LookedUp, YearMonth
+from obligor.tables.centuries import last_year_of, may_move
 from obligor.tables.database import (
     Database,
     add_columns,
@@ -22,10 +22,10 @@ from obligor.tables.database import (
     evaluate_derived,
     finish,
 )
-from obligor.tables.dates import LAST_YEAR, dates_among, excel_dates, precision_of, wall_clock, zone_of
+from obligor.tables.dates import dates_among, excel_dates, precision_of, wall_clock, zone_of
 from obligor.tables.expressions import inputs
 from obligor.tables.keys import zeros_matter
-from obligor.tables.kinds import infer_column
+from obligor.tables.kinds import infer_column, padding_note
 from obligor.tables.lookups import is_lookup
 from obligor.tables.numbers import marks_used, units_of
 from obligor.tables.parsing import ColumnParser, matches
@@ -48,7 +48,7 @@ def infer_database(spec: Spec, raws: Mapping[str, Raw], roles: Mapping[str, Role
     schema.zone = spec.cases.timezone or _infer_zone(tables, roles)
     database = Database(spec, schema, tables, ids, [note for table in tables.values() for note in table.notes])
     for name, table in tables.items():
-        convert_zones(database, table)
+        _settle_zones(database, table)
         for new in table.derive:
             _infer_derived(database, table, roles[name], new)
     for name, table in tables.items():
@@ -82,6 +82,8 @@ def _infer_table(spec: Spec, name: str, role: Roles, raw: Raw) -> Table:
     table = Table(name, schema, {}, raw.frame.height, block.derive)
     add_columns(spec, table, (typed for _, typed in columns))
     for declared, typed in columns:
+        if declared.kind in ("number", "category") and (note := padding_note(parser, raw.frame[typed.name], declared)):
+            table.notes.append(note)
         if declared.refuses_other_text and typed.has_nulls():
             words = without_blanks(raw.frame[typed.name].filter(typed.is_null()).unique(), parser.missing(typed.name))
             if named := ", ".join(f"{word!r:.80}" for word in words.drop_nulls().sort().head(5)):
@@ -168,31 +170,25 @@ def _infer_centuries(spec: Spec, table: Table, raw: Raw, role: Roles, now: int) 
     for name, column in table.schema.columns.items():
         if column.kind != "date" or (table.name == CASES and name == spec.cases.time):
             continue
-        times = table.columns[name].drop_nulls()
+        times = table.columns[name]
         is_ahead = matches(name, block.scheduled) or name == getattr(block, "valid_to", None)
-        column.last_year = now + (60 if is_ahead else _years_ahead(times, now, is_clock=name in role.dates))
+        column.last_year = last_year_of(times, now, is_clock=name in role.dates, is_scheduled=is_ahead)
         column.unknown_dates = dates_among(parser.missing(name), parser.spelling(name, column), column.last_year)
-        if not raw.frame[name].dtype.is_temporal() and _may_move(times, column.last_year):
+        if not raw.frame[name].dtype.is_temporal() and may_move(times, column.last_year):
             table.columns[name] = parser.read(raw.frame[name], column)
 
 
-def _years_ahead(times: pl.Series, now: int, *, is_clock: bool) -> int:
-    """How far past the cutoffs an unscheduled column may reach. What happened after them must stay there.
-
-    A century earlier it would be visible, so only a column that stops well short of them, as births do, ends before.
-    """
-    ago = (now - times.gather_every(1 + len(times) // 100_000).dt.year().to_numpy()) % 100
-    if not len(ago):
-        return 30
-    if not is_clock and 15 <= np.median(ago) <= 85 and np.mean((ago <= 10) | (ago >= 97)) <= 0.02:
-        return -5
-    return 15 if np.mean((ago >= 50) & (ago < 70)) > 0.02 else 30
-
-
-def _may_move(times: pl.Series, last_year: int) -> bool:
-    """Whether any of these dates, which were read by the default, could be in another century under `last_year`."""
-    low, high = (last_year + 1, LAST_YEAR) if last_year < LAST_YEAR else (LAST_YEAR - 99, last_year - 100)
-    return times.dt.year().is_between(low, high).any()
+def _settle_zones(database: Database, table: Table) -> None:
+    """Put a table's dates in the model's zone. One that starts a day there, or in its own zone, stands for that day."""
+    cutoff = database.spec.cases.time if table.name == CASES else None
+    zoned = {name: column for name, column in table.schema.columns.items() if zone_of(table.columns[name])}
+    zoned.pop(cutoff or "", None)  # Moving a cutoff to the local midnight could show it more.
+    for column in zoned.values():
+        column.is_local_day = column.precision != "instant"
+    convert_zones(database, table)
+    for name, column in zoned.items():
+        if not column.is_local_day:
+            column.precision = precision_of(table.columns[name])
 
 
 def _last_cutoff_year(spec: Spec, tables: Mapping[str, Table]) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
@@ -42,10 +43,16 @@ class _Sample:
         """Whether these values fill few rows. A column that is mostly blank may have one in a thousand."""
         return are_few(self.count(odd), self.count()) or self.count(odd) <= min(self.height / 1000, self.count() / 3)
 
+    def is_rare(self, chosen: pl.Series) -> bool:
+        """Whether these values are spoiled cells at most, however many distinct ones there are."""
+        return self.count(chosen) <= self.count() / 500
+
     def mostly(self, fits: pl.Series) -> bool:
         """Whether the values that fit make the column: others are rare, or of a few forms beside many values."""
         if self.are_strays(~fits):
             return True
+        if self.is_rare(fits):
+            return False
         forms = self.text.filter(~fits).str.replace_all(r"\d+", "0").n_unique()
         return fits.sum() > max(_MANY, len(fits) / 2) and (forms <= 5 or self.count(fits) >= 0.9 * self.count())
 
@@ -77,7 +84,8 @@ def infer_column(parser: ColumnParser, column: pl.Series, *, is_key: bool = Fals
         return Column(kind="category")
     if column.dtype not in _TEXT or (sample := _Sample.of(column, missing)).text.is_empty():
         return Column(kind="number")
-    if sample.mostly(dated := are_dates(sample.text)) or dated.sum() >= 0.9 * len(dated):
+    # As categories, a few closing dates beside the word "open" would show what happened after the cutoff.
+    if sample.mostly(dated := are_dates(sample.text)) or (dated.sum() > len(dated) / 2 and not sample.is_rare(dated)):
         return date()
     is_truth = sample.text.str.to_lowercase().is_in([TRUE[0], FALSE[0]])
     if sample.are_strays(~is_truth):
@@ -110,14 +118,44 @@ def _are_codes(sample: _Sample) -> bool:
         return False
     if not sample.are_strays(text.str.contains(r"^[-+]\d|\d[.,]\d|\d-$")):
         return False
-    values = text.filter(is_digits).cast(pl.Float64)
-    if padded < rows / 2 or len(values) <= _MANY:
+    return not _are_amounts(_Sample(text.filter(is_digits), sample.rows.filter(is_digits), sample.height), padded)
+
+
+def _are_amounts(digits: _Sample, padded: float) -> bool:
+    """Whether zero-padded whole numbers, which fill `padded` rows, are spread as amounts are and codes are not."""
+    values, rows = digits.text.cast(pl.Float64), digits.count()
+    # Round sums, and terms or days that go by months.
+    steps = (6, 10) if len(values) > _MANY else (6, 50) if len(values) > 2 else ()
+    for is_uneven in (values % step != 0 for step in steps):
+        if are_few(digits.count(is_uneven), digits.count(values != 0)) and is_uneven.sum() < len(values) / 3:
+            return True
+    if len(values) <= _MANY:
+        return False
+    if digits.count(values == 0) > rows / 5:
         return True
+    low, middle, high = np.quantile(values, [0.02, 0.5, 0.98], weights=digits.rows, method="inverted_cdf")
+    is_varied = len(values) >= min(_SAMPLE, rows / 5)
+    if padded < rows / 2:  # Postcodes fill their width too, but have no long tail.
+        return bool(is_varied and high - middle > 2 * (middle - low))
     # Codes are numbered from 1, or are scattered and each used often. Ages and scores fill a range that starts higher.
-    low, high = values.quantile(0.02, "lower") or 0, values.quantile(0.98, "higher") or 0
     if values.is_between(low, high).sum() > 0.8 * (high - low):
-        return values.sort()[1] <= 2 and not (values[0] == 0 and sample.rows[0] > rows / 5)
-    return len(values) < min(_SAMPLE, rows / 5) and not sample.are_strays(is_digits & ~text.str.ends_with("0"))
+        return bool(low > 2 + 0.03 * high)
+    return is_varied or bool(high < 10.0 ** (len(digits.text[0]) - 2))  # A field for amounts leaves room to grow.
+
+
+def padding_note(parser: ColumnParser, column: pl.Series, read: Column) -> str | None:
+    """Say how zero-padded digits with many values were read, as their spread is no proof. A declaration is."""
+    name, block = column.name, parser.block
+    if column.dtype not in _TEXT or matches(name, [*block.categories, *block.numbers, *block.ordered]):
+        return None
+    text = as_text(column.gather_every(1 + len(column) // _SAMPLE)).drop_nulls().unique()
+    is_padded = not are_few(text.str.contains(r"^0\d+$").sum(), len(text))
+    if len(text) <= _MANY or not is_padded or not are_few((~text.str.contains(r"^\d{1,16}$")).sum(), len(text)):
+        return None
+    kind, other, key = ("amounts", "codes", "categories") if read.kind == "number" else ("codes", "amounts", "numbers")
+    return (
+        f"In {parser.where(name)}, zero-padded digits are read as {kind}; if they are {other}, list it under `{key}`."
+    )
 
 
 def _per_cent(sample: _Sample) -> float:

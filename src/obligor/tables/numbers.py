@@ -20,6 +20,8 @@ _CURRENCY = r"([$\u20ac\u00a3\u00a5\u20b9]|\b(?:usd|eur|gbp|chf|czk)\b)"
 # What each sign or word adds to its number, unless that would give a number that the column already has.
 _BOUNDS = {"<=": -0.25, ">=": 0.25, "<": -0.5, ">": 0.5, "+": 0.0}
 _BOUNDS |= {"less than": -0.5, "under": -0.5, "up to": -0.25, "more than": 0.5, "over": 0.5}
+_BOUNDS |= {"\u2264": -0.25, "\u2265": 0.25, "below": -0.5, "above": 0.5, "at most": -0.25, "at least": 0.25}
+_BOUNDS |= {"or less": -0.25, "or more": 0.25, "and over": 0.25}
 _BOUND = "|".join(bound for bound in _BOUNDS if bound != "+")
 _QUANTITY = rf"^(?:{_BOUND})?\s*-?\d+(?:\.\d+)?(?:\+|st|nd|rd|th)?"
 _REMEDY = "correct it, list it under `missing`, or list the column under `categories`"
@@ -27,6 +29,7 @@ _REMEDY = "correct it, list it under `missing`, or list the column under `catego
 
 def _bare(text: pl.Series) -> pl.Series:
     """Remove currencies, spaces and percent signs, and turn "(5)" or "5-" into "-5"."""
+    text = text.str.replace(r"\d\s+(\d\d?|\d{4,})\b", "?")  # A space marks thousands only, so "12 34" is not 1234.
     signed = text.str.replace_all(_SYMBOLS, "").str.replace("\u2212", "-", literal=True)
     return signed.str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
 
@@ -62,13 +65,14 @@ def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
 
 def marks_used(text: pl.Series, numbers: pl.Series) -> tuple[str | None, bool]:
     """The decimal mark that `text` was parsed with (None for plain numbers), and whether dots marked thousands."""
-    is_marked = text.str.contains(r"\d[.,]\d") & numbers.is_not_null()
+    is_marked, count = text.str.contains(r"\d[.,]\d") & numbers.is_not_null(), numbers.count()
     text, numbers = text.filter(is_marked), numbers.filter(is_marked)
     if text.is_empty():
         return None, False
     bare, scale = _bare(text), 1 + 99 * text.str.contains("%").cast(pl.Float64)
     if (_read(bare, ",") / scale).is_close(numbers).fill_null(False).all():
-        return ",", bare.str.contains(".", literal=True).any()
+        is_stray = len(text) <= count / 500  # One "1,5" must not turn a later "1,500" into one and a half.
+        return (None, False) if is_stray else (",", bare.str.contains(".", literal=True).any())
     return "." if bare.str.contains(",").any() else None, False
 
 
@@ -140,7 +144,9 @@ def first_number(text: pl.Series, decimal: str | None, bounds: Mapping[str, floa
 
 
 def _bounds_of(text: pl.Series) -> pl.Series:
-    return text.str.to_lowercase().str.extract(f"^({_BOUND})").fill_null(text.str.extract(r"\d\s*(\+)"))
+    lower = text.str.to_lowercase()
+    before, after = lower.str.extract(f"^({_BOUND})"), lower.str.extract(f" ({_BOUND})$")
+    return before.fill_null(after).fill_null(lower.str.extract(r"\d\s*(?:[a-z]+\s*)?(\+)"))
 
 
 def bounds_for(text: pl.Series, decimal: str | None) -> dict[str, float]:
@@ -149,7 +155,7 @@ def bounds_for(text: pl.Series, decimal: str | None) -> dict[str, float]:
     taken = set(numbers.filter(signs.is_null()).drop_nulls())
     for sign, step in _BOUNDS.items():
         own = set(numbers.filter(signs == sign).drop_nulls())
-        while any(number + step in taken for number in own):
+        while any(number + step in taken for number in own) or not (own or step):
             step = step / 2 or 0.25
         steps[sign] = step
         taken.update(number + step for number in own)

@@ -111,7 +111,7 @@ class ColumnParser:
             return column.to_physical() / 3.6e12  # Hours since midnight.
         if column.dtype == pl.Float32 and declared.widens:
             return numbers.widened(column)
-        if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        if column.dtype.is_numeric() or column.dtype == pl.Null or (column.dtype == pl.Boolean and declared.is_flag):
             return column.cast(pl.Float64)
         if declared.inside_text:
             text = without_blanks(column, missing)

@@ -90,10 +90,14 @@ def learn(spec: Spec, names: Collection[str], sources: Sources, context: Executi
 def read(spec: Spec, schema: Schema, needed: Needed, sources: Sources, context: ExecutionContext | None) -> Engine:
     """Read only the `needed` columns, in their frozen types."""
     if context is None or not _needs_partitions(spec, _widths(spec, schema, needed), sources, context):
-        return Engine(read_tables(spec, schema, needed, sources))
-    in_memory = {name: columns for name, columns in needed.items() if _stays_in_memory(spec, name)}
-    database = read_tables(spec, schema, in_memory, sources)
-    return _split(database, needed, _every_source(spec, sources), context, is_learning=False)
+        engine = Engine(read_tables(spec, schema, needed, sources))
+    else:
+        in_memory = {name: columns for name, columns in needed.items() if _stays_in_memory(spec, name)}
+        database = read_tables(spec, schema, in_memory, sources)
+        engine = _split(database, needed, _every_source(spec, sources), context, is_learning=False)
+    if context:  # A request to the service has none, and nobody to read a note.
+        engine.database.notes += engine.database.stray_dates()
+    return engine
 
 
 def _stager(database: Database, name: str, needed: Collection[str], context: ExecutionContext) -> Stager:
