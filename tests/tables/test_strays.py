@@ -70,33 +70,53 @@ def clean():
     return obligor.build_features(spec_of(LENDER))
 
 
-@pytest.mark.parametrize("share", [0.001, 0.03])
+@pytest.fixture(scope="module")
+def fitted():
+    return learned(spec_of(LENDER))
+
+
+SPOILED = [
+    *(("cases", "income", value) for value in ("approx 3174", "1,5", "007")),
+    *(("cases", "children", value) for value in ("two", "N", "2020-01-02", "9999")),
+    *(("cases", "rate", value) for value in ("13.5", "high")),
+    *(("cases", "term", value) for value in ("3 years", "N", "12-24 months", "> 36 months")),
+    *(("cases", "limit", value) for value in ("X", "12 34")),
+    *(("cases", "branch", value) for value in ("7", "2020-01-02")),
+    ("cases", "owner", "maybe"),
+    *(("cases", "born", value) for value in ("unknown", "12/31/80", "45000")),
+    *(("cases", "reviewed", value) for value in ("pending", "2020-03-15", "2020-03-01 10:00:00+01:00")),
+    *(("h", "month", value) for value in ("2020-03-15", "2020-03-01 01:00:00", "2032-03-01", "99999")),
+    *(("cases", "cutoff", value) for value in ("tbc", "2051-03-01", "2021-03-01 10:00:00")),
+    ("h", "dpd", "X"),
+    ("h", "id", "X"),
+]
+OFTEN = [("cases", "income", "approx 3174"), ("cases", "children", "N"), ("h", "month", "2020-03-15")]
+
+
 @pytest.mark.parametrize(
-    ("table", "column", "value"),
-    [
-        *(("cases", "income", value) for value in ("approx 3174", "1,5", "007")),
-        *(("cases", "children", value) for value in ("two", "N", "2020-01-02")),
-        *(("cases", "rate", value) for value in ("13.5", "high")),
-        *(("cases", "term", value) for value in ("3 years", "N", "12-24 months", "> 36 months")),
-        *(("cases", "limit", value) for value in ("X", "12 34")),
-        *(("cases", "branch", value) for value in ("7", "2020-01-02")),
-        ("cases", "owner", "maybe"),
-        *(("cases", "born", value) for value in ("unknown", "12/31/80", "45000")),
-        *(("cases", "reviewed", value) for value in ("pending", "2020-03-15", "2020-03-01 10:00:00+01:00")),
-        *(("h", "month", value) for value in ("2020-03-15", "2020-03-01 01:00:00", "2032-03-01", "99999")),
-        ("h", "dpd", "X"),
-    ],
+    ("table", "column", "value", "share"), [*((*each, 0.001) for each in SPOILED), *((*each, 0.03) for each in OFTEN)]
 )
-def test_spoiled_cells_change_no_other_case_or_are_refused_by_name(clean, table, column, value, share):
+def test_spoiled_cells_change_no_other_case_or_are_refused_by_name(clean, fitted, table, column, value, share):
+    """Every learner sees only the features at fit, and only the typed columns at scoring."""
     height = LENDER[table].height
     rows = np.sort(np.random.default_rng(1).choice(height, round(share * height), replace=False))
-    try:
-        got = obligor.build_features(spec_of(spoiled(LENDER, table, column, rows, value)))
-    except obligor.DataError as error:
-        assert f"column {column!r}, row {rows[0] + 1:,}" in str(error) and value in str(error)
-        return
-    others = ~pl.col("id").cast(pl.Int64).is_in((rows * COUNT // height).tolist())
-    assert_frame_equal(got.filter(others).select(clean.columns), clean.filter(others))
+    frames = spoiled(LENDER, table, column, rows, value)
+
+    def at_fit():
+        others = ~pl.col("id").cast(pl.Int64).is_in((rows * COUNT // height).tolist())
+        got = obligor.build_features(spec_of(frames))
+        assert_frame_equal(got.filter(others).select(clean.columns), clean.filter(others))
+
+    def at_scoring():
+        got = read_tables(fitted.spec, fitted.schema, {table: [column]}, frames).tables[table].columns[column]
+        others = np.setdiff1d(np.arange(height), rows)
+        assert got[others].to_list() == fitted.tables[table].columns[column][others].to_list()
+
+    for job in (at_fit, at_scoring):
+        try:
+            job()
+        except obligor.DataError as error:
+            assert f"column {column!r}, row {rows[0] + 1:,}" in str(error) and value in str(error)
 
 
 def test_one_unpadded_key_does_not_unlink_the_padded_ones(clean):
@@ -128,11 +148,10 @@ def test_stray_dates_are_overruled_and_named(clean, caplog, tmp_path, monkeypatc
     assert f"1 row far beyond the table's end on {LENDER['h']['month'].max()}: 2032-03-01" in caplog.text
 
 
-def test_stray_dates_are_named_at_scoring_too():
-    database = learned(spec_of(LENDER))
+def test_stray_dates_are_named_at_scoring_too(fitted):
     frames, needed = spoiled(LENDER, "h", "month", [5], "2020-03-15"), {"cases": [], "h": ["dpd"]}
     with ExecutionContext() as context:
-        notes = reading.read(database.spec, database.schema, needed, frames, context).database.notes
+        notes = reading.read(fitted.spec, fitted.schema, needed, frames, context).database.notes
     assert len(notes) == 1 and "'month': 1 row with a date inside a month" in notes[0]
 
 
@@ -256,6 +275,8 @@ def test_currencies_do_not_merge():
     assert read(["$5", "6 USD", "7"]) == [5, 6, 7]
     with pytest.raises(obligor.DataError, match="row 3: '5 EUR' is not in USD"):
         read(["$5", "$6", "5 EUR"])
+    with pytest.raises(obligor.DataError, match="row 1: '5 EUR' is not in USD"):
+        read(["$5", "$6"], ["5 EUR"])
 
 
 def test_one_percent_sign_among_plain_percentages():

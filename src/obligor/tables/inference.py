@@ -27,7 +27,7 @@ from obligor.tables.expressions import inputs
 from obligor.tables.keys import zeros_matter
 from obligor.tables.kinds import infer_column, padding_note
 from obligor.tables.lookups import is_lookup
-from obligor.tables.numbers import marks_used, units_of
+from obligor.tables.numbers import currency_of, marks_used, units_of
 from obligor.tables.parsing import ColumnParser, matches
 from obligor.tables.roles import MADE_TIME, Roles, read_by_sql, time_column, with_inputs
 from obligor.tables.schema import Column, Kind, Schema, TableSchema
@@ -113,6 +113,7 @@ def _record_spelling(column: Column, raw: pl.Series, typed: pl.Series, sentinels
             column.unit = column.unit or (units[0] if len(units) == 1 else None)
         elif raw.dtype == pl.String:
             column.decimal, column.dot_groups = marks_used(raw.head(10_000), typed.head(10_000))
+            column.currency = currency_of(raw.head(10_000))
             column.largest_share = _largest_share(typed.filter(raw.str.contains("%")), sentinels) if had_signs else None
     elif column.kind == "key":
         column.is_text = typed.dtype == pl.String

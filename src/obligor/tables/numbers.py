@@ -97,8 +97,8 @@ def parse_numbers(
         if plain.null_count() == column.null_count():
             return plain
     text = without_blanks(column, missing)
+    _refuse_other_currencies(text, where, declared.currency)
     lower = text.str.to_lowercase()
-    _refuse_other_currencies(text, lower.str.extract(_CURRENCY).replace(_CURRENCIES), where)
     bare = _bare(lower.replace(_TRUTH) if declared.is_flag else lower)
     dot, comma = _read(bare, "."), _read(bare, ",")
     differs, fuller = dot != comma, min(dot, comma, key=pl.Series.null_count)
@@ -122,10 +122,19 @@ def parse_numbers(
     return (numbers / (1 / declared.per_cent)).zip_with(text.str.ends_with("%").fill_null(False), numbers)
 
 
-def _refuse_other_currencies(text: pl.Series, currencies: pl.Series, where: str) -> None:
-    if len(usual := currencies.drop_nulls().mode().sort()):
-        same = text.set((currencies != usual[0]).fill_null(False), None)
-        refuse_unread(text, same, where, f"in {usual[0].upper()}, as others in the column are", "convert it")
+def _currencies(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().str.extract(_CURRENCY).replace(_CURRENCIES)
+
+
+def currency_of(text: pl.Series) -> str | None:
+    """The commonest currency that these numbers are marked with, if any."""
+    return next(iter(_currencies(text).drop_nulls().mode().sort()), None)
+
+
+def _refuse_other_currencies(text: pl.Series, where: str, at_fit: str | None) -> None:
+    if usual := at_fit or currency_of(text):
+        same = text.set((_currencies(text) != usual).fill_null(False), None)
+        refuse_unread(text, same, where, f"in {usual.upper()}, the column's currency", "convert it")
 
 
 def widened(numbers: pl.Series) -> pl.Series:

@@ -29,6 +29,8 @@ class Column(BaseModel):
     """The decimal mark, if the numbers had a comma or a thousands mark at fit. It settles ambiguous values."""
     dot_groups: bool = False
     """Whether a dot marked thousands at fit."""
+    currency: str | None = None
+    """The currency that the numbers were marked with at fit. Another one is refused."""
     inside_text: bool = False
     """Whether the number is extracted from text such as "36 months"."""
     unit: str | None = None
