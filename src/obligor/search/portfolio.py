@@ -88,7 +88,8 @@ def _every_candidate(shape: Shape) -> list[Candidate]:
     forest = {"min_data_in_leaf": forest_leaf, "feature_fraction_bynode": min(1.5 * columns, 0.6)}
     forest |= {"trees": 80, "max_bin": 31}
     cat = {"learning_rate": min(1.5 * rate, 0.15), "depth": depth, "l2_leaf_reg": 20, "rsm": columns}
-    cat |= {"border_count": light["max_bin"]}
+    # With several Newton steps, the penalty still guides the splits but no longer flattens a small, clear leaf.
+    cat |= {"border_count": light["max_bin"], "leaf_estimation_iterations": 10}
     xg = {"learning_rate": rate, "max_depth": depth - 1, "min_child_weight": 5, "subsample": 0.7, "reg_lambda": 30}
     xg |= {"colsample_bynode": columns, "max_bin": 256}
     return [
@@ -96,8 +97,8 @@ def _every_candidate(shape: Shape) -> list[Candidate]:
         Candidate("lightgbm_extra_shallow", "lightgbm_extra", shallow, 0.8, is_starter=True),
         Candidate("mlp", "mlp", {}, 1.2, most_features=150, is_starter=True),
         Candidate("logistic", "logistic", {"bent": 40}, 0.8, most_features=200, is_starter=True),
-        Candidate("lightgbm_extra", "lightgbm_extra", extra, 1.5),
         Candidate("catboost", "catboost", cat, 2.2),
+        Candidate("lightgbm_extra", "lightgbm_extra", extra, 1.5),
         Candidate("lightgbm_narrow", "lightgbm", light | {"feature_fraction": 0.25}, 0.7, most_features=40),
         Candidate("tabm", "tabm", cost=6.0, most_features=60),
         Candidate("mlp_wide", "mlp", {"width": 192, "penalty": 0.5, "learning_rate": 0.002}, 1.8, most_features=50),
