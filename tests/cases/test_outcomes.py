@@ -106,7 +106,7 @@ def test_a_mistyped_cutoff_is_named_and_changes_nothing_for_the_other_cases(lend
     clean, got = sample_of(spec_of(lender, cases[:-1])), sample_of(spec_of(lender, spoiled))
     assert got.waterfall["immature"] == clean.waterfall["immature"] and got.waterfall["stray cutoff"] == 1
     assert all(np.array_equal(own, vars(clean.targets)[name]) for name, own in vars(got.targets).items())
-    assert f"row 4,000 ({stray})" in got.database.notes[0]
+    assert f"row 4000 ({stray})" in got.database.notes[0]
 
 
 def test_first_loans_and_a_late_cohort_are_no_strays():

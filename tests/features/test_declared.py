@@ -168,7 +168,7 @@ def test_negative_alone_settles_a_third_value(target):
 
 def test_a_negative_value_must_exist_and_differ_from_the_positive():
     frame = pl.DataFrame({"id": range(2), "bad": ["Charged Off", "Fully Paid"]})
-    with pytest.raises(obligor.DataError, match="did you mean 'fully paid'"):
+    with pytest.raises(obligor.DataError, match="'fully paid', but no case has the negative value"):
         load_sample(load_spec(flat_spec(frame, {"positive": "Charged Off", "negative": "Full Paid"})))
     with pytest.raises(obligor.SpecError, match="both"):
         load_sample(load_spec(flat_spec(frame, {"positive": "Charged Off", "negative": ["charged off", "Fully Paid"]})))

@@ -48,7 +48,7 @@ def results(blank, dpd):
         return pl.DataFrame(columns | {"dpd": own, "known": is_known * 1.0})
 
     day = np.datetime64("2020-01-06")
-    cases = table(200, id=range(200), at=day + rng.integers(40, 60, 200))
+    cases = table(200, id=range(200), odd=np.arange(200) % 2, at=day + rng.integers(40, 60, 200))
     rows = table(2000, id=rng.integers(200, size=2000), day=day + rng.integers(100, size=2000))
     late = {"where": f"{dpd} >= 90", "name": "late"}
     derive = {"flag": f"{dpd} >= 90", "filled": f"COALESCE({dpd}, 5)"}
@@ -58,7 +58,7 @@ def results(blank, dpd):
     events = {"table": "rows", "periods": 3, "positive": f"{dpd} >= 90", "where": f"{dpd} > 0"}
     labelled = [
         flat_spec(cases, {"derive": {"bad": f"{dpd} >= 90"}}),
-        flat_spec(cases, {"target": "known", "exclude": {"late": f"{dpd} >= 90"}}),
+        flat_spec(cases, {"target": "odd", "exclude": {"late": f"{dpd} >= 90"}}),
         flat_spec(cases, {"time": "at", "horizon": "2w", "label": label}, tables=tables),
         {"cases": {"id": ["id", "at"], "target": "bad", "time": "at", "horizon": "1w", "events": events}}
         | {"tables": {"rows": block}},

@@ -31,26 +31,38 @@ class _Search:
         self.readings, self.rows, self.y = readings, rows, evidence.y[rows]
         self.learns = (firsts[customer] if sizes.max() < len(rows) / 20 else np.arange(len(rows))) % 2 == 0
         self.x = np.stack([reading.values[rows] for reading in readings], axis=1)
-        x = np.nan_to_num(self.x).astype(float)
+        self.is_blank = np.isnan(self.x)
+        usual = [np.median(own[~np.isnan(own)]) if not np.isnan(own).all() else 0 for own in self.x.T]
+        x = np.where(self.is_blank, usual, self.x).astype(float)
         small = [np.median(size[size > 0]) / 50 if size.any() else 1 for size in np.abs(x.T)]
         scales = x.clip(*np.quantile(x, [0.002, 0.998], axis=0)), np.arcsinh(x / small)
         self.plain, self.logs = ((each - each.mean(axis=0)) / (each.std(axis=0) + 1e-12) for each in scales)
 
-    def _regressed(self, terms: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        """The weights and the scores of a logistic regression."""
-        x, y = np.column_stack([terms, np.ones(len(terms))]), self.y[self.learns]
+    def _regressed(self, terms: np.ndarray, penalty: float, is_known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and the scores of a logistic regression. Cases that are not known get the average risk."""
+        x, learns = np.column_stack([terms, np.ones(len(terms))]), self.learns & is_known
         start = np.zeros(x.shape[1])
-        weights = regress(x[self.learns], y, np.ones(len(y)), start + penalty, start, tolerance=0.1)
-        return weights[:-1], x @ weights
+        weights = regress(x[learns], self.y[learns], np.ones(learns.sum()), start + penalty, start, tolerance=0.1)
+        return weights[:-1], np.where(is_known, x @ weights, logit(self.y.mean()))
 
-    def _line(self, scale: np.ndarray, columns: list[int]) -> tuple[list[int], np.ndarray]:
-        """The few columns of the best weighted sum, and that sum. It starts from all, as none may tell alone."""
+    def _line(self, scale: np.ndarray, columns: list[int]) -> tuple[list[int], np.ndarray, np.ndarray]:
+        """The few columns of the best weighted sum, that sum, and the cases that have its main terms.
+
+        It starts from all the columns, as none may tell alone.
+        """
+        is_known = np.ones(len(scale), bool)
         while True:
-            weights, scores = self._regressed(scale[:, columns], len(columns) ** 2 / 20_000)
+            penalty = len(columns) ** 2 / 20_000
+            weights, scores = self._regressed(scale[:, columns], penalty, is_known)
             if len(columns) <= _TERMS:
-                return columns, scores
+                break
             kept = np.argsort(-np.abs(weights), kind="stable")[: max(_TERMS, len(columns) * 2 // 3)]
             columns = [columns[at] for at in kept]
+        is_main = np.abs(weights) > np.abs(weights).max(initial=0) / 3
+        is_whole = ~self.is_blank[:, columns][:, is_main].any(axis=1)
+        if 0.5 < is_whole.mean() < 1:
+            return columns, self._regressed(scale[:, columns], penalty, is_whole)[1], is_whole
+        return columns, scores, is_known
 
     def _judged(self, scores: np.ndarray) -> float:
         return auroc(self.y[~self.learns], scores[~self.learns])
@@ -58,10 +70,12 @@ class _Search:
     def power(self, columns: list[int]) -> tuple[float, list[int]]:
         """The best AUROC of a sum, a product, or trees over those and the columns; and the columns that they use."""
         numbers = [at for at in columns if not self.readings[at].node.is_categorical]
-        (added, total), (factors, product) = self._line(self.plain, numbers), self._line(self.logs, numbers)
+        added, total, _ = self._line(self.plain, numbers)
+        factors, product, is_known = self._line(self.logs, numbers)
         # Squared terms let a factor be a sum, such as principal and interest, or the lesser of two.
         logs, (one, other) = self.logs[:, factors], np.triu_indices(len(factors))
-        scores = [total, product, self._regressed(np.hstack([logs, logs[:, one] * logs[:, other] / 3]), 0.01)[1]]
+        squared = np.hstack([logs, logs[:, one] * logs[:, other] / 3])
+        scores = [total, product, self._regressed(squared, 0.01, is_known)[1]]
         x = np.column_stack([self.x[:, columns], *scores]).astype(np.float32)
         learning = Data(x[self.learns], self.y[self.learns], np.ones(self.learns.sum()))
         trees = LEARNERS["lightgbm"].fit(Task(learning, size=15, settings=_TREES))
@@ -99,7 +113,8 @@ def _candidates(evidence: Evidence, found: list[Finding]) -> list[ColumnValues]:
     readings = [r for r in evidence.readings if not r.is_time_enforced and (r.table, r.column) not in stopped]
     readings = [r for r in readings if not r.node.is_categorical or r.bins.max() <= _MOST_LEVELS]
     readings = sorted(readings, key=lambda r: (not r.is_plain, -r.power))[:_MOST_COLUMNS]
-    readings.sort(key=lambda reading: -reading.power)
+    # A weak slope is lost in the noise of a column's bins, and shows in its ranks.
+    readings.sort(key=lambda r: -(r.power if r.node.is_categorical else 0.5 + abs(auroc(r.y, r.bins) - 0.5)))
     if evidence.days is not None:  # What should have been paid by now depends on the loan's age.
         time, ages = evidence.spec.cases.time or "", np.quantile(evidence.days, 0.99) + 90 - evidence.days
         readings.append(ColumnValues(Field(CASES, time, "date"), CASES, time, ages, evidence.y, True))

@@ -14,7 +14,7 @@ from obligor.features.families import aggregates
 from obligor.features.plan import ROWS, Aggregate, Field, Node, unique
 from obligor.features.profile import HistoryProfile, Profile, profile_history
 from obligor.spec import DAY
-from obligor.tables.table import micros
+from obligor.validation.folds import spans_time
 from obligor.validation.metrics import auroc
 
 _BINS = 32
@@ -84,8 +84,8 @@ class Evidence:
     @cached_property
     def days(self) -> np.ndarray | None:
         """The sampled cases' cutoffs in days, where there are at least three."""
-        cutoffs = self.database.cutoffs
-        return None if cutoffs is None or cutoffs.n_unique() < 3 else micros(cutoffs)[self.cases] / DAY
+        cutoff = self.sample.targets.cutoff
+        return None if cutoff is None or not spans_time(cutoff) else cutoff[self.cases] / DAY
 
     @cached_property
     def histories(self) -> list[HistoryProfile]:

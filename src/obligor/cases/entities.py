@@ -30,9 +30,8 @@ def codes_of(columns: list[pl.Series]) -> np.ndarray:
 def _feature_columns(database: Database) -> pl.DataFrame:
     """With NaN as null, since the two would count as different values."""
     cases = database.cases
-    return pl.DataFrame([c for name, c in cases.columns.items() if cases.schema.columns[name].is_feature]).fill_nan(
-        None
-    )
+    columns = [column for name, column in cases.columns.items() if cases.schema.columns[name].is_feature]
+    return pl.DataFrame(columns).fill_nan(None)
 
 
 def _crowded_share(codes: np.ndarray) -> float:

@@ -1,6 +1,5 @@
 """Each case's outcome: 1, 0, or NaN with a reason to leave it out."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,18 +13,17 @@ from obligor.engine.values import ValueReader
 from obligor.engine.visibility import View
 from obligor.errors import DataError, SpecError
 from obligor.features.plan import Condition
-from obligor.spec import CASES, DAY, Cases, Duration
+from obligor.spec import DAY, Duration
 from obligor.tables.database import Database
 from obligor.tables.dates import in_zone, parse_dates
 from obligor.tables.expressions import CUTOFF, holds, inputs
+from obligor.tables.outcomes import exclusions, read_target
 from obligor.tables.roles import time_column, with_inputs
 from obligor.tables.strays import STRAYS, bulk_end
 from obligor.tables.table import NO_TIME, micros
-from obligor.tables.text import BLANKS, FALSE, TRUE, as_text, label
-from obligor.tables.text import labels as spelled
+from obligor.validation.folds import STRAY_CUTOFFS
 
 IMMATURE, STRAY = "immature", "stray cutoff"
-_MOST_STRAYS = 0.01  # Of the cases. More than that are a cohort.
 
 
 @dataclass
@@ -50,23 +48,21 @@ def read_labels(engine: Engine, *, need_both: bool = True) -> Labels:
         labels = from_performance(engine, events.table, positive, None, None)
     elif cases.target and cases.target_table:
         rows = engine.view.look_up(engine.view.cases(), cases.target_table)
-        labels = _from_target(ValueReader(engine.view, for_outcome=True).column(cases.target, rows), cases, need_both)
+        target = ValueReader(engine.view, for_outcome=True).column(cases.target, rows)
+        labels = Labels(*read_target(target, cases, need_both=need_both))
     elif cases.target:
-        labels = _from_target(table.columns[cases.target], cases, need_both)
+        labels = Labels(*read_target(table.columns[cases.target], cases, need_both=need_both))
     else:
         raise SpecError("[cases] target: name the outcome column, or add a [cases.label] block")
-    excluded = {
-        f"excluded: {name}": holds(sql, table.columns, table.height).to_numpy() for name, sql in cases.exclude.items()
-    }
     strays = {} if cases.events or engine.database.cutoffs is None else {STRAY: are_strays(engine.database.cutoffs)}
-    labels.left_out = excluded | strays | labels.left_out
+    labels.left_out = exclusions(table, cases) | strays | labels.left_out
     return labels
 
 
 def are_strays(cutoffs: pl.Series) -> np.ndarray:
     """A mask of the few cutoffs that lie far before or after all the rest, as a mistyped year does."""
     times, is_dated = micros(cutoffs), cutoffs.is_not_null().to_numpy()
-    most, found = max(2, int(_MOST_STRAYS * len(times))), np.zeros(len(times), bool)
+    most, found = max(2, int(STRAY_CUTOFFS * len(times))), np.zeros(len(times), bool)
     # A young book's first loans are few and far between, so an early cutoff must lie further out than a late one.
     for onward, days in ((times, 45), (-times, 365)) if is_dated.any() else ():
         end = bulk_end(onward[is_dated])
@@ -74,53 +70,6 @@ def are_strays(cutoffs: pl.Series) -> np.ndarray:
         if len(gaps := np.flatnonzero(np.diff(tail) > days * DAY)):
             found |= is_dated & (onward > tail[gaps[0]])
     return found
-
-
-def meaning(value: str) -> str:
-    """One spelling for each outcome: "01", "1,0" and "yes" all give "1"."""
-    if value in TRUE or value in FALSE:
-        return "1" if value in TRUE else "0"
-    with suppress(ValueError):
-        if (number := float(value.replace(",", "."))).is_integer():
-            return str(int(number))
-    return value
-
-
-def _spellings(listed: list[str], values: list[str]) -> set[str]:
-    """The listed values, and those of the column that mean the same."""
-    meant = {*map(meaning, listed)}
-    same = {value for value in values if meaning(value) in meant}
-    if {*listed} & {*values} and {*map(meaning, values)} != {"0", "1"}:
-        # Among other codes, T may stand for terminated and F for fully paid.
-        same = {value for value in same if not any(len(each) == 1 and each.isalpha() for each in (value, *listed))}
-    return {*listed, *same}
-
-
-def _from_target(target: pl.Series, cases: Cases, need_both: bool) -> Labels:
-    where, target = f"table {cases.target_table or CASES!r}, column {target.name!r}", spelled(as_text(target))
-    bad, good = [*map(label, cases.positive)], [*map(label, cases.negative)]
-    blank = target.is_null() | target.is_in(list({*BLANKS} - {*bad, *good}))
-    values = target.filter(~blank).unique().sort().to_list()
-    positive, negative = _spellings(bad or ["1"], values), _spellings(good, values)
-    # No message proposes a value as the bad one: the data cannot tell, and a wrong guess would invert the model.
-    held = f"{where} holds {', '.join(map(repr, values[:12]))}{', ...' * (len(values) > 12)}"
-    odd = [value for value in values if meaning(value) not in ("0", "1")]
-    if odd and not bad and not (good and positive & {*values}):
-        row = target.is_in(odd).arg_true()[0]
-        raise DataError(
-            f"{held}, not only 0/1 or true/false (row {row + 1:,}: {target[row]!r}); say which are bad under "
-            "`positive`, or list those that mean unknown under `missing`"
-        )
-    if both := ({*bad} or positive) & {*good}:
-        raise SpecError(f"[cases]: {min(both)!r} is both positive and negative; take it out of one list")
-    positive, negative = positive - {*good}, negative - {*bad}
-    for kind, declared, listed in (("positive", cases.positive, positive), ("negative", cases.negative, negative)):
-        if need_both and values and declared and not listed & {*values}:
-            raise DataError(f"{held}, but no case has the {kind} value {declared[0]!r}; correct `{kind}`")
-    left_out = {"blank target": blank.to_numpy()}
-    if negative:
-        left_out["neither positive nor negative"] = ~target.is_in([*positive, *negative]).fill_null(True).to_numpy()
-    return Labels(target.is_in([*positive]).fill_null(False).to_numpy(), left_out)
 
 
 def moment_of(text: str, database: Database, where: str) -> pl.Series:

@@ -46,7 +46,8 @@ def fading_from(times: np.ndarray, bad: np.ndarray, weight: np.ndarray, longest:
     A real change in risk is a step to a new level. Missing outcomes are a slope toward zero, or a step to almost
     zero, within `longest` of the last cutoff. The likeliest shape of each kind is found, and the two are compared.
     """
-    last = times.max()
+    last = np.quantile(times, 0.998, method="lower")  # A mistyped cutoff must not move the end.
+    times = np.minimum(times, last)
     edges = np.append(times.min(), boundaries(times, np.arange(1, _BINS) / _BINS))
     at = np.searchsorted(edges, times, "right") - 1
     first = np.quantile(times, 0.65) if longest is None else max(np.quantile(times, 0.4), last - longest)

@@ -21,6 +21,7 @@ from obligor.execution.context import ExecutionContext
 from obligor.spec import CASES, Spec
 from obligor.tables.database import Database
 from obligor.tables.loading import learn_tables
+from obligor.tables.outcomes import BLANK
 from obligor.tables.roles import outcome_columns
 from obligor.tables.table import floats
 from obligor.validation.targets import Targets
@@ -116,16 +117,23 @@ def no_usable_case(waterfall: dict[str, int]) -> DataError:
     return DataError(f"no case has a usable outcome ({reasons or 'the file is empty'}); give labelled, mature cases")
 
 
+def _named(database: Database, case: int) -> str:
+    return ", ".join(f"{name} {value}" for name, value in database.ids.row(case, named=True).items())
+
+
 def _notes(database: Database, labels: Labels) -> Iterator[str]:
     cases, cutoffs = database.spec.cases, database.cutoffs
     if cutoffs is not None and len(rows := np.flatnonzero(labels.left_out.get(STRAY, []))):
-        named = [f"row {row + 1:,} ({cutoffs[row].date()})" for row in rows[:5].tolist()]
+        named = [f"{_named(database, row)} ({cutoffs[row].date()})" for row in rows[:5].tolist()]
         yield (
             f"Table 'cases', column {cutoffs.name!r}: these cutoffs lie far from all the rest, so their cases are left "
             f"out: {', '.join(named)}{f' and {len(rows) - 5:,} more' * (len(rows) > 5)}."
         )
     if read := [name for name in outcome_columns(cases) if name != cases.target]:
-        yield f"The target is derived from {', '.join(read)}, so no feature is."
+        unknown = int(np.sum(labels.left_out.get(BLANK, 0)))
+        yield f"The target is derived from {', '.join(read)}, so no feature is." + bool(unknown) * (
+            f" It is unknown for {unknown:,} cases, which are left out; COALESCE can say what a blank input means."
+        )
 
 
 def load_sample(spec: Spec, seed: int = 0, context: ExecutionContext | None = None) -> Sample:
@@ -159,7 +167,7 @@ def case_weights(database: Database) -> np.ndarray:
     weight = floats(column) if column.dtype.is_float() else np.full(len(column), np.nan)
     if len(wrong := np.flatnonzero(~(weight >= 0))):
         raise DataError(
-            f"table 'cases', column {name!r}, row {wrong[0] + 1:,}: {column[int(wrong[0])]!r} is not a weight; "
-            "give every case a number of 0 or more"
+            f"table 'cases', column {name!r}, {_named(database, int(wrong[0]))}: "
+            f"{column[int(wrong[0])]!r} is not a weight; give every case a number of 0 or more"
         )
     return weight

@@ -6,7 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from obligor.cases.labels import meaning
 from obligor.drafting import names
 from obligor.drafting.draft import Asker, Question, Section
 from obligor.drafting.inventory import TableSample, are_mismatched_shards
@@ -14,6 +13,7 @@ from obligor.drafting.links import is_one_per_case, linked_by, table_name
 from obligor.errors import DataError, did_you_mean
 from obligor.sources.frames import fold
 from obligor.spec import CASES
+from obligor.tables.outcomes import meaning
 from obligor.tables.text import BLANKS, as_text, labels, map_text
 
 _MOST_OUTCOMES = 12

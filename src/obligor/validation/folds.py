@@ -13,6 +13,7 @@ from obligor.spec.settings import Validation
 from obligor.validation.targets import Targets
 
 LEAST_OF_A_CLASS = 5
+STRAY_CUTOFFS = 0.01  # Of the cases. More than that are a cohort.
 _FEWEST_TO_HOLD_OUT = 15  # With fewer bads than this, a hold-out would starve the fit and measure nothing.
 
 
@@ -33,6 +34,12 @@ class Split:
     notes: list[str] = field(default_factory=list)
 
 
+def spans_time(cutoff: np.ndarray) -> bool:
+    """Whether there are three cutoffs or more, other than by a few mistyped ones."""
+    counts = np.sort(np.unique(cutoff, return_counts=True)[1])
+    return bool(counts[:-2].sum() > STRAY_CUTOFFS * len(cutoff))
+
+
 def split(targets: Targets, rules: Validation, *, folds: int, seed: int, dates: tuple[int | None, int | None]) -> Split:
     """`dates` are the spec's bounds of the hold-out."""
     everyone, notes = np.arange(len(targets.y)), list[str]()
@@ -43,7 +50,7 @@ def split(targets: Targets, rules: Validation, *, folds: int, seed: int, dates: 
             f"and a model needs {LEAST_OF_A_CLASS} of each; "
             "check `target` and `positive`, or add cases"
         )
-    has_time = targets.cutoff is not None and len(np.unique(targets.cutoff)) >= 3
+    has_time = targets.cutoff is not None and spans_time(targets.cutoff)
     in_time = (
         _hold_out_latest(targets, rules, dates, seed, notes) if (has_time and rules.holdout) or any(dates) else None
     )
