@@ -24,6 +24,7 @@ LEAKS = {
     "a product": {"instalment": AMOUNT / TERM, "months": MONTHS, "paid": DUE * KEPT_UP},
     "a sum": {"amount": AMOUNT, "owed": AMOUNT * SHARE, "paid": AMOUNT * (1 - SHARE) * KEPT_UP},
     "four": {"amount": AMOUNT, "term": TERM, "months": MONTHS, "paid": DUE / MONTHS * MONTHS.clip(0, TERM) * KEPT_UP},
+    "blanks": {"instalment": AMOUNT / TERM, "months": MONTHS, "paid": np.where(SHARE < 0.26, np.nan, DUE * KEPT_UP)},
     "the cutoff": {"instalment": AMOUNT / TERM, "at": np.datetime64("2023-01-01") - 30 * MONTHS, "paid": DUE * KEPT_UP},
 }
 
@@ -40,6 +41,13 @@ def test_payments_to_date_stop_a_fit_and_their_columns_are_named(leak):
     assert (stop.severity, stop.kind, stop.column) == ("stop", "combination", "paid")
     assert all(name in stop.evidence for name in LEAKS[leak] if name != "paid")
     assert {finding.column for finding in suspects} <= {*LEAKS[leak]}
+
+
+def test_categories_alone_can_give_the_outcome_away():
+    one, other = np.random.default_rng(3).choice(["a", "b", "c"], (2, COUNT))
+    cases = pl.DataFrame({"one": one, "other": other, "bad": one == other})
+    (stop,) = obligor.audit_spec({"cases": {"source": cases, "target": "bad"}}).stops
+    assert stop.kind == "combination" and stop.column in ("one", "other")
 
 
 @pytest.mark.parametrize("remedy", ["ignore", "trust"])

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from threadpoolctl import threadpool_limits
+
 from obligor.audit import combinations, outcome, structure, timing
 from obligor.audit.evidence import Evidence
 from obligor.audit.findings import SEVERITIES, Audit, Finding
@@ -29,7 +31,9 @@ def audit(sample: Sample, scoring: Engine | None = None) -> Audit:
     """`scoring` holds cases that the model is meant for, to compare with the training cases."""
     evidence = Evidence(sample, scoring)
     found = [finding for check in CHECKS for finding in check(evidence)]
-    found = [_unless_trusted(finding, evidence) for finding in [*found, *combinations.combinations(evidence, found)]]
+    with threadpool_limits(1, "blas"):  # On matrices this small, more threads only wait for each other.
+        found += list(combinations.combinations(evidence, found))
+    found = [_unless_trusted(finding, evidence) for finding in found]
     found += [_unless_trusted(finding, evidence) for finding in outcome.out_of_line(evidence, found)]
     # A column gets its gravest accusation only, and each kind of note once.
     firsts: dict[tuple[str, str, str], Finding] = {}

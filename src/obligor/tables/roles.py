@@ -64,6 +64,10 @@ def roles(spec: Spec, name: str) -> Roles:
     labelling = spec.cases.protected
     if any(matches(key, labelling) for step in spec.path(name) for key in spec.tables[step].key):
         labelling = [EVERY_COLUMN]  # Anything joined by a protected column is a proxy for it.
+    outcome = {*outcome_columns(spec.cases)} - {*spec.cases.id, *spec.cases.entity}
+    steps = [spec.tables[step] for step in spec.path(name)]
+    if any(step.parent == CASES and not step.is_dated and outcome & {*step.key} for step in steps):
+        labelling = [EVERY_COLUMN]  # A list of statuses and their severities restates the target.
     if name == spec.cases.target_table:
         mentioned["target"] = _given(spec.cases.target)
         labelling = [*mentioned["target"], EVERY_COLUMN]
