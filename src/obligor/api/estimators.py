@@ -15,7 +15,7 @@ from obligor.model.plan import FeaturePlan
 from obligor.sources.pieces import read_source
 from obligor.spec import Spec, SpecLike, load_spec
 from obligor.spec.reading import Reading
-from obligor.tables.roles import with_inputs
+from obligor.tables.roles import outcome_columns, with_inputs
 
 _TARGET = "(target)"
 
@@ -33,8 +33,9 @@ def _with_cases(spec: SpecLike | None, cases: pl.DataFrame, y: np.ndarray | None
         return checked
     own = checked.cases
     source = cases.drop(own.target or [], strict=False).with_columns(pl.Series(_TARGET, y))
-    # Once `y` is the target, nothing else keeps a derived outcome out of the features.
-    outcomes = [name for name in own.derive if own.target in with_inputs(own.derive, [name])]
+    # Once `y` is the target, nothing else keeps the spec's own outcome, or its inputs, out of the features.
+    barred = {*outcome_columns(own)}
+    outcomes = [name for name in [*source.columns, *own.derive] if barred & with_inputs(own.derive, [name])]
     changes = {"source": source, "target": _TARGET, "positive": [], "negative": [], "ignore": [*own.ignore, *outcomes]}
     changes |= dict.fromkeys(("label", "events", "target_table"))
     tables = {name: table for name, table in checked.tables.items() if name != own.target_table}

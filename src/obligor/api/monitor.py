@@ -22,6 +22,8 @@ from obligor.sources.outputs import paths_of
 from obligor.sources.pieces import columns_of
 from obligor.spec import CASES
 from obligor.tables.database import Database
+from obligor.tables.roles import outcome_columns
+from obligor.tables.strays import bulk_end
 from obligor.tables.table import micros
 from obligor.validation import assessment
 
@@ -73,7 +75,8 @@ def _monitored(
     step("Reading the tables")
     present = set(map(fold, columns_of(own.at(cases))))
     has_labels = bool(own.label or own.events) or own.target_table in (tables or {})
-    has_labels = has_labels or (not own.target_table and fold(own.target or "") in present)
+    outcome = {fold(name) for name in outcome_columns(own) if name not in own.derive}
+    has_labels = has_labels or (not own.target_table and bool(outcome) and outcome <= present)
     also = [(CASES, name) for name in [*model.summary["entity"], own.weight] if name and fold(name) in present]
     engine = model.plan.open(
         cases, tables, allow_stale=list(model.plan.spec.blocks), with_labels=has_labels, also=also, context=context
@@ -137,7 +140,7 @@ def _latest_date(database: Database) -> int:
         for name, link in database.spec.tables.items()
         if link.time and name in database.tables and len(database.newest(name))
     ]
-    ends = [micros(database.cutoffs).max(), *(micros(end_of(database, name))[0] for name in dated)]
+    ends = [bulk_end(micros(database.cutoffs)), *(micros(end_of(database, name))[0] for name in dated)]
     return int(min(max(ends), time.time() * 1e6))
 
 

@@ -14,6 +14,7 @@ from obligor.tables.dates import in_zone, zone_of
 from obligor.tables.expressions import CUTOFF, evaluate, inputs
 from obligor.tables.keys import comparable
 from obligor.tables.lookups import one_row_per_key
+from obligor.tables.outcomes import lack_outcomes
 from obligor.tables.parsing import ColumnParser
 from obligor.tables.roles import MADE_TIME, roles, with_inputs
 from obligor.tables.schema import Column, Schema
@@ -204,13 +205,22 @@ def _looked_up(spec: Spec, table: Table, other: Table, column: str) -> pl.Series
 
 
 def finish(database: Database, tables: list[Table], *, are_parts: bool = False) -> None:
-    """Merge the repeated keys of lookups, and refuse cases without a cutoff."""
+    """Merge the repeated keys of lookups, and drop or refuse cases without a cutoff."""
     for table in tables:
         if table.schema.is_lookup:
             keys = list(database.spec.tables[table.name].key.values())
             database.notes += one_row_per_key(table, keys, is_part=are_parts)
     if CASES in database.tables and (cutoffs := database.cutoffs) is not None and cutoffs.has_nulls():
-        raise DataError(
-            f"table 'cases', column {cutoffs.name!r}, row {cutoffs.is_null().arg_true()[0] + 1:,}: "
-            "the cutoff is blank; give every case one, or remove the row"
+        is_blank = cutoffs.is_null().to_numpy()
+        if len(needed := np.flatnonzero(is_blank & ~lack_outcomes(database.cases, database.spec.cases))):
+            raise DataError(
+                f"table 'cases', column {cutoffs.name!r}, row {needed[0] + 1:,}: "
+                "the cutoff is blank; give every case one, or remove the row"
+            )
+        note = (
+            f"Table 'cases' has {is_blank.sum():,} row{'s' * int(is_blank.sum() > 1)} with neither a cutoff nor an "
+            f"outcome, left out: the first is row {is_blank.argmax() + 1:,}."
         )
+        dated = database.with_cases(np.flatnonzero(~is_blank))
+        dated.cases.notes = [*database.cases.notes, note]
+        database.tables, database.ids, database.notes = dated.tables, dated.ids, [*database.notes, note]
