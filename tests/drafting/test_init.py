@@ -305,3 +305,18 @@ def test_one_table_needs_no_spec(tmp_path):
     assert obligor.fit(frame.to_pandas(), target="bad", work=1).predict(frame).equals(scores)
     with pytest.raises(obligor.DataError, match="did you mean 'bad'"):
         obligor.fit(frame, target="bads")
+
+
+@pytest.mark.parametrize(("spelling", "stray"), [("%F", "pending"), ("%d/%m/%Y", "31/02/2020"), ("%Y%m%d", "0")])
+def test_one_odd_cell_does_not_hide_a_column_of_dates(tmp_path, spelling, stray):
+    paid = pl.Series(days(np.arange(2 * COUNT) - 300)).dt.strftime(spelling).scatter(5, stray)
+    spec = drafted(tmp_path, loans=loans(), paid=pl.DataFrame({"loan_id": np.repeat(IDS, 2), "paid_date": paid}))
+    assert spec["tables"]["paid"]["time"] == "paid_date"
+
+
+def test_births_with_two_digit_years_do_not_date_a_lookup(tmp_path):
+    born = pl.Series(days(-7000 - 70 * np.arange(COUNT))).dt.strftime("%d-%b-%y")
+    spec = drafted(
+        tmp_path, loans=loans(customer_id=IDS + 1), customers=pl.DataFrame({"customer_id": IDS + 1, "d": born})
+    )
+    assert "time" not in spec["tables"]["customers"]

@@ -22,6 +22,7 @@ from obligor.sources.outputs import paths_of
 from obligor.sources.pieces import columns_of
 from obligor.spec import CASES
 from obligor.tables.database import Database
+from obligor.tables.dates import shifted
 from obligor.tables.roles import outcome_columns
 from obligor.tables.strays import bulk_end
 from obligor.tables.table import micros
@@ -157,7 +158,7 @@ def _performance(
     if horizon and database.cutoffs is not None and (as_of or IMMATURE not in labels.left_out):
         now = micros(moment_of(as_of, database, "--as-of"))[0] if as_of else _latest_date(database)
         labels.left_out[IMMATURE] = labels.left_out.get(IMMATURE, False) | (
-            micros(database.cutoffs.dt.offset_by(horizon)) > now
+            micros(shifted(database.cutoffs, horizon)) > now
         )
     usable, summary["waterfall"] = usable_cases(labels)
     if np.isnan(scores[0][usable]).all():

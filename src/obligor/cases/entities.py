@@ -8,6 +8,7 @@ import polars as pl
 from obligor.cases.profit import profit_of
 from obligor.features.profile import looks_like_id
 from obligor.tables.database import Database
+from obligor.tables.dates import shifted
 from obligor.tables.table import micros
 from obligor.validation.folds import periods
 from obligor.validation.targets import Targets
@@ -157,7 +158,7 @@ def targets_of(database: Database, y: np.ndarray, weight: np.ndarray, entity: li
     targets = Targets.of(y, weight=weight, entity=alike, unit=unit, group=group, profit=profit_of(database, y))
     if cutoffs is None:
         return targets
-    matures = micros(cutoffs.dt.offset_by(spec.cases.horizon)) if spec.cases.horizon else None
+    matures = micros(shifted(cutoffs, spec.cases.horizon)) if spec.cases.horizon else None
     period = micros(periods(cutoffs, targets.rarer, spec.validation))
     return replace(targets, cutoff=micros(cutoffs), matures=matures, period=period)
 

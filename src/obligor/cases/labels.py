@@ -15,7 +15,7 @@ from obligor.errors import DataError, SpecError
 from obligor.features.plan import Condition
 from obligor.spec import DAY, Duration
 from obligor.tables.database import Database
-from obligor.tables.dates import in_zone, parse_dates
+from obligor.tables.dates import STEPS, in_zone, parse_dates, shifted, start_of
 from obligor.tables.expressions import CUTOFF, holds, inputs
 from obligor.tables.outcomes import exclusions, read_target
 from obligor.tables.roles import time_column, with_inputs
@@ -83,8 +83,8 @@ def end_of(database: Database, name: str) -> pl.Series:
     latest = database.newest(name)
     if latest.is_empty():
         raise DataError(f"table {name!r} has no dated rows; check its source and `time`")
-    step = {"day": "1d", "month": "1mo"}.get(database.schema.tables[name].columns[time].precision or "")
-    return latest.dt.truncate(step).dt.offset_by(step) if step else latest
+    step = STEPS.get(database.schema.tables[name].columns[time].precision or "")
+    return shifted(start_of(latest, step), step) if step else latest
 
 
 def closing(database: Database, name: str, cutoffs: pl.Series) -> np.ndarray:
@@ -93,7 +93,7 @@ def closing(database: Database, name: str, cutoffs: pl.Series) -> np.ndarray:
     Where the cutoff's own day goes to the features, the label has the horizon's last day in its place.
     """
     link, horizon = database.spec.tables[name], Duration.parse(database.spec.cases.horizon or "")
-    ends = cutoffs.dt.offset_by(str(horizon))
+    ends = shifted(cutoffs, str(horizon))
     if not link.same_day:
         return micros(ends)
     if horizon.unit in ("mo", "y") and (cutoffs != cutoffs.dt.month_end()).sum() <= STRAYS * len(cutoffs):

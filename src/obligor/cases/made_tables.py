@@ -8,6 +8,7 @@ from obligor.engine.clock import Clock
 from obligor.errors import DataError
 from obligor.spec import Spec, TableBlock
 from obligor.tables.database import Database
+from obligor.tables.dates import shifted
 from obligor.tables.roles import time_column
 from obligor.tables.table import micros
 
@@ -31,7 +32,7 @@ def outcomes(database: Database, link: TableBlock, bad: np.ndarray) -> pl.DataFr
     assert database.cutoffs is not None and database.spec.cases.horizon
     if absent := [own for own in link.key.values() if own not in database.cases.columns]:
         raise DataError(f"a table of earlier outcomes takes its key from the cases, which have no column {absent[0]!r}")
-    known = database.cutoffs.dt.offset_by(database.spec.cases.horizon).dt.offset_by("-1us")
+    known = shifted(database.cutoffs, database.spec.cases.horizon).dt.offset_by("-1us")
     known = known.zip_with(known > database.cutoffs, database.cutoffs)  # With a horizon of 0, it would see itself.
     keys = {own: database.cases.columns[own] for own in link.key.values()}
     return pl.DataFrame(keys | {OUTCOME_TIME: known, OUTCOME: bad.astype(float)})

@@ -10,6 +10,7 @@ from scipy.special import xlogy
 from obligor.cases.labels import moment_of
 from obligor.spec import DAY, Duration
 from obligor.tables.database import Database
+from obligor.tables.dates import shifted
 from obligor.tables.strays import STRAYS
 from obligor.tables.table import micros
 from obligor.validation.folds import boundaries
@@ -27,7 +28,7 @@ def immature(database: Database, bad: np.ndarray, weight: np.ndarray, observed_u
     cases, cutoffs = database.spec.cases, database.cutoffs
     if cutoffs is None or cases.label or cases.events or not weight.any():
         return np.zeros(len(bad), bool)
-    times, closes = micros(cutoffs), micros(cutoffs.dt.offset_by(cases.horizon or "0d"))
+    times, closes = micros(cutoffs), micros(shifted(cutoffs, cases.horizon or "0d"))
     if observed_until:
         return closes > micros(moment_of(str(observed_until), database, "cases.observed_until"))[0]
     today = time.time() * 1e6

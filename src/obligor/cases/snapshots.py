@@ -12,6 +12,7 @@ from obligor.errors import DataError, SpecError
 from obligor.sources.frames import concat
 from obligor.spec import Duration, Events
 from obligor.tables.database import Database
+from obligor.tables.dates import shifted, start_of
 from obligor.tables.expressions import CUTOFF, holds, inputs
 from obligor.tables.roles import time_column, with_inputs
 from obligor.tables.table import micros
@@ -28,11 +29,11 @@ def _schedule(log: Database) -> pl.Series:
     events, end = _events(log), end_of(log, _events(log).table)
     horizon = Duration.parse(log.spec.cases.horizon or "")
     every = Duration.parse(events.every) if events.every else horizon
-    anchor = moment_of(events.last, log, "cases.events.last") if events.last else end.dt.truncate(f"1{every.unit}")
+    anchor = moment_of(events.last, log, "cases.events.last") if events.last else start_of(end, f"1{every.unit}")
     to_end = (end - anchor).dt.total_hours()[0] / 24 / every.days
     earliest = min(0, math.floor(to_end - horizon.days / every.days)) - events.periods - 1
     steps = range(earliest, max(0, math.ceil(to_end)) + 2)
-    return pl.concat([anchor.dt.offset_by(f"{step * every.amount}{every.unit}") for step in steps])
+    return pl.concat([shifted(anchor, f"{step * every.amount}{every.unit}") for step in steps])
 
 
 def training_cutoffs(log: Database) -> pl.Series:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,8 @@ from obligor.sources.sql import is_sqlite, sqlite_tables
 from obligor.sources.workbooks import WORKBOOKS, sheets_of
 from obligor.spec import CASES, Block
 from obligor.spec.reading import Reading
+from obligor.tables.centuries import last_year_of, may_move
+from obligor.tables.dates import EXCEL, are_dates
 from obligor.tables.keys import parse_key
 from obligor.tables.kinds import infer_column
 from obligor.tables.parsing import ColumnParser
@@ -34,6 +37,7 @@ _MOST_CELLS = 40_000_000
 _DEEPEST = 4
 _DIGIT_SPELLINGS = {6: ["%y%m%d", "%Y%m", "%d%m%y"], 8: ["%Y%m%d", "%d%m%Y", "%m%d%Y"]}
 _EPOCH_SECONDS = (631_152_000, 2_524_608_000)  # 1990 to 2050.
+_SERIALS = (29_221, 54_789)  # 1980 to 2050.
 _DAY_OR_MONTH_FIRST = ["%d/%m/%Y", "%m/%d/%Y"]
 
 
@@ -237,15 +241,19 @@ def _parse_column(table: TableSample, column: pl.Series) -> None:
     except DataError:
         table.unreadable.append(name)
         return
-    spellings = [] if declared.kind == "date" else _digit_spellings(column)
+    # Cells that are no dates are left out, so that they do not change the draft. The fit names them.
+    spellings = {} if declared.kind == "date" else _digit_spellings(column)
     if declared.kind == "date":
+        distinct = as_text(column.unique()).drop_nulls() if column.dtype == pl.String else None
+        if distinct is not None:
+            column = column.set(column.is_in(distinct.filter(~are_dates(distinct.str.strip_chars())).implode()), None)
         try:
-            table.dates[name] = parser.read(column, declared)
+            table.dates[name] = _read_dates(parser, column, declared)
         except DataError as error:
-            spellings = _DAY_OR_MONTH_FIRST if "day first or month first" in str(error) else []
-    for spelling in spellings:
+            spellings = dict.fromkeys(_DAY_OR_MONTH_FIRST if "day first or month first" in str(error) else [], column)
+    for spelling, cells in spellings.items():
         with suppress(DataError):
-            table.dates.setdefault(name, parser.read(column, Column(kind="date", date_spelling=spelling)))
+            table.dates.setdefault(name, _read_dates(parser, cells, Column(kind="date", date_spelling=spelling)))
             table.spellings.setdefault(name, []).append(spelling)
     if name in table.dates:  # Only the rough order of dates matters here, so zones are dropped.
         table.dates[name] = table.dates[name].dt.replace_time_zone(None)
@@ -254,25 +262,37 @@ def _parse_column(table: TableSample, column: pl.Series) -> None:
             table.numbers[name] = parser.read(column, declared)
 
 
-def _digit_spellings(column: pl.Series) -> list[str]:
-    """The date formats that fit a column of plain digits, such as 930101."""
-    if column.dtype != pl.String and not column.dtype.is_numeric():
-        return []
-    is_named = names_date(column.name)
-    if not is_named and not as_text(column.head(100).drop_nulls()).str.contains(r"^(19|20)\d{4}(\d\d)?$").all():
-        return []
-    digits = as_text(column.drop_nulls().unique()).str.replace(r"[ T]\d\d:.*", "")
-    if is_named and not digits.is_empty() and digits.str.contains(r"^[0-9]{9,10}([0-9]{3})?$").all():
-        seconds = digits.str.replace(r"^([0-9]{9,10})[0-9]{3}$", "$1").cast(pl.Int64)
-        return ["%s"] if seconds.is_between(*_EPOCH_SECONDS).all() else []
-    # Unless the name suggests a date, require more than 12 distinct values to rule out chance.
-    if len(digits) < (1 if is_named else 13) or not digits.str.contains(r"^\d{5,8}$").all():
-        return []
-    width = 8 if (digits.str.len_bytes() > 6).any() else 6
+def _read_dates(parser: ColumnParser, column: pl.Series, declared: Column) -> pl.Series:
+    times = parser.read(column, declared)
+    declared.last_year = last_year_of(times, date.today().year)
+    return parser.read(column, declared) if may_move(times, declared.last_year) else times
 
-    def fits(spelling: str) -> bool:
+
+def _digit_spellings(column: pl.Series) -> dict[str, pl.Series]:
+    """The date formats that fit nearly all of a column of plain digits, such as 930101, each with the cells it fits."""
+    if column.dtype != pl.String and not column.dtype.is_numeric():
+        return {}
+    is_named, head = names_date(column.name), as_text(column.head(100).drop_nulls())
+    if not is_named and head.str.contains(r"^(19|20)\d{4}(\d\d)?$").sum() < 0.95 * len(head):
+        return {}
+    text = as_text(column)
+    digits = text.str.replace(r"[ T]\d\d:.*", "")
+    # Unless the name suggests a date, require more than 12 distinct values to rule out chance.
+    if digits.drop_nulls().n_unique() < (1 if is_named else 13):
+        return {}
+    width = 8 if (digits.str.len_bytes() > 6).sum() > digits.count() / 2 else 6
+
+    def fits(spelling: str) -> pl.Series:
+        if spelling in ("%s", EXCEL):
+            counts = text.str.replace(r"^([0-9]{9,10})[0-9]{3}$", "$1").cast(pl.Float64, strict=False)
+            return counts.is_between(*(_SERIALS if spelling == EXCEL else _EPOCH_SECONDS))
         day, day_spelling = ("", "") if "%d" in spelling else ("-01", "-%d")  # Polars needs a day.
         days = (digits.str.zfill(width) + day).str.to_date(spelling + day_spelling, strict=False)
-        return not days.has_nulls() and days.dt.year().is_between(1900, 2100).all()
+        return digits.str.contains(r"^\d{5,8}$") & days.dt.year().is_between(1900, 2100)
 
-    return [each for each in _DIGIT_SPELLINGS[width] if (is_named or each.startswith("%Y")) and fits(each)]
+    def fitting(spellings: list[str]) -> dict[str, pl.Series]:
+        kept = {each: text.set(~fits(each).fill_null(False), None) for each in spellings}
+        return {each: cells for each, cells in kept.items() if cells.count() >= 0.99 * text.count()}
+
+    found = fitting([each for each in _DIGIT_SPELLINGS[width] if is_named or each.startswith("%Y")])
+    return found or fitting(["%s", EXCEL] if is_named else [])
