@@ -2,7 +2,7 @@
 
 import codecs
 import glob
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -231,10 +231,6 @@ def with_equal_columns(reading: Reading, pieces: list[Piece], wanted: Collection
     headers = {file: [n for n in piece.columns() if wanted is None or fold(n) in keep] for file, piece in files.items()}
     absent = absent_columns(reading, headers, is_whole=wanted is None)
     return [replace(piece, absent=absent[piece.file]) for piece in pieces]
-
-
-def check_shards(shards: Sequence[tuple[Path | None, Raw]]) -> None:
-    absent_columns(Reading(), {file: raw.frame.columns for file, raw in shards}, is_whole=False)
 
 
 def columns_of(reading: Reading) -> list[str]:

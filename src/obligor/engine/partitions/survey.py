@@ -6,11 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from obligor.engine.partitions.chunked_sources import ChunkedSource, Portion, naming_table, working_bytes
+from obligor.engine.partitions.chunked_sources import ChunkedSource, Portion, working_bytes
 from obligor.execution.context import ExecutionContext
 from obligor.execution.workers import TO_DRIVER, Keyed, fingerprint
 from obligor.sources.frames import Raw, concat, respell
-from obligor.sources.pieces import check_shards
 from obligor.spec import Spec
 from obligor.tables.loading import spelled_out
 
@@ -24,17 +23,14 @@ def sample_of(spec: Spec, name: str, sources: Mapping[str, Any], context: Execut
     every = 1 + working_bytes(spec, name, sources, context) // _SAMPLE_BYTES
     identity = fingerprint("survey", identity, every, spec.tables[name].model_dump_json())
     found = context.workers.collect(context.workers.scatter(partial(_sampled, chunked, every), portions, identity))
-    with naming_table(name):
-        for source in dict.fromkeys(part for part, _, _ in found):
-            check_shards([(file, raw) for part, file, raw in found if part == source])
-    return Raw(concat([raw.frame for _, _, raw in found]), found[0][2].separator)
+    return Raw(concat([raw.frame for raw in found]), found[0].separator)
 
 
 def _sampled(chunked: ChunkedSource, every: int, portion: Portion) -> Keyed:
     for chunk in chunked.chunks(portion):
         frame = chunk.raw.frame
         frame = frame[_rows(frame, list(chunked.spec.tables[chunked.name].key.values()), every)] if every > 1 else frame
-        yield TO_DRIVER, (portion.part, portion.piece.file, Raw(frame, chunk.raw.separator))
+        yield TO_DRIVER, Raw(frame, chunk.raw.separator)
 
 
 def _rows(frame: pl.DataFrame, keys: list[str], every: int) -> pl.Series:
