@@ -48,7 +48,8 @@ class SameApplicant(Encoder):
 
     def fit(self, train: EncoderData) -> Self:
         groups, keys = self._hashed_details(train.matrix)
-        lifts = np.bincount(groups, train.y - train.y.mean()) / (np.bincount(groups) + _PRIOR_CASES)
+        excess = train.counts * (train.y - train.targets.mean(train.y))
+        lifts = np.bincount(groups, excess) / (np.bincount(groups, train.counts) + _PRIOR_CASES)
         known = {keys[at]: round(float(lifts[at]), 6) for at in np.unique(groups[self._has_details(train.matrix)])}
         return self.model_copy(update={"lifts": known})
 
@@ -65,6 +66,7 @@ class SameApplicant(Encoder):
         known, asked = groups * len(moments) + rank.reshape(2, -1)
         order = np.argsort(known, kind="stable")
         start, end = np.searchsorted(known[order], groups * len(moments)), np.searchsorted(known[order], asked, "right")
-        bads = np.append(0, np.cumsum(train.y[order]))
-        lifts = (bads[end] - bads[start] - (end - start) * train.y.mean()) / (end - start + _PRIOR_CASES)
+        bads, cases = (np.append(0, np.cumsum(each[order])) for each in (train.counts * train.y, train.counts))
+        bads, cases = bads[end] - bads[start], cases[end] - cases[start]
+        lifts = (bads - cases * train.targets.mean(train.y)) / (cases + _PRIOR_CASES)
         return self.fit(train), (lifts * self._has_details(train.matrix))[None]

@@ -25,6 +25,12 @@ class EncoderData:
     def y(self) -> np.ndarray:
         return self.targets.y
 
+    @property
+    def counts(self) -> np.ndarray:
+        """How many cases each row counts as: its weight, rescaled if the weights average under 1 or all exceed it."""
+        weight = self.targets.weight
+        return np.asarray(weight / max(weight.min(), min(weight.mean(), 1)))
+
     def take(self, rows: np.ndarray, names: list[str]) -> EncoderData:
         return EncoderData(self.matrix.select(names, rows), self.targets[rows], self.part[rows], self.seed)
 

@@ -60,17 +60,17 @@ class TargetEncoder(Encoder):
 
     def fit_transform(self, train: EncoderData) -> tuple[Self, np.ndarray]:
         groups, keys = group_keys(train.matrix, self.inputs)
-        counts, bads, rate = np.bincount(groups), np.bincount(groups, train.y), train.y.mean()
+        (rows, counts, excess), rate = _tally(groups, train.y, train.counts, len(keys)), train.targets.mean(train.y)
         noise = rate * (1 - rate)
-        between = (((bads - counts * rate) ** 2 / counts).sum() - (len(keys) - 1) * noise) / len(groups)
+        between = ((excess**2 / counts).sum() - (len(keys) - 1) * noise) / counts.sum()
         prior = self.prior_cases or float(np.clip(noise / max(between, 1e-12), 5, 300))
 
-        def lifts_of(counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
+        def lifts_of(rows: np.ndarray, counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
             # Lone cases are left out: they say next to nothing, and would put single outcomes in the model.
-            return np.where(counts > 1, excess / (counts + prior), 0)
+            return np.where(rows > 1, excess / (counts + prior), 0)
 
-        lifts, out = lifts_of(*_tally(groups, train.y, len(keys))), _cross_fitted(train, groups, lifts_of)
-        kept = {keys[at]: float(lifts[at]) for at in np.flatnonzero(counts > 1)}
+        lifts, out = lifts_of(rows, counts, excess), _cross_fitted(train, groups, lifts_of)
+        kept = {keys[at]: float(lifts[at]) for at in np.flatnonzero(rows > 1)}
         return self.model_copy(update={"lifts": kept, "prior_cases": prior}), out
 
     def transform(self, matrix: Matrix) -> np.ndarray:
@@ -100,12 +100,11 @@ class TextTargetEncoder(Encoder):
         used = np.fromiter(map(number.__getitem__, chain(*found)), int)
         has = sparse.csr_array((np.ones(len(used)), used, np.cumsum([0, *map(len, found)])), (len(texts), len(number)))
 
-        def word_lifts(counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
-            counts, excess = counts @ has, excess @ has
-            return np.where(counts >= 3, excess / (counts + _WORD_PRIOR), 0)
+        def word_lifts(rows: np.ndarray, counts: np.ndarray, excess: np.ndarray) -> np.ndarray:
+            return np.where(rows @ has >= 3, excess @ has / (counts @ has + _WORD_PRIOR), 0)
 
         out = _cross_fitted(train, groups, lambda *tally: has @ word_lifts(*tally))
-        lifts = word_lifts(*_tally(groups, train.y, len(texts))).tolist()
+        lifts = word_lifts(*_tally(groups, train.y, train.counts, len(texts))).tolist()
         return self.model_copy(update={"lifts": {w: lift for w, lift in zip(number, lifts, strict=True) if lift}}), out
 
     def transform(self, matrix: Matrix) -> np.ndarray:
@@ -113,17 +112,18 @@ class TextTargetEncoder(Encoder):
         return np.array([[sum(self.lifts.get(word, 0.0) for word in _words(text)) for text in texts]])[:, groups]
 
 
-def _tally(groups: np.ndarray, y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's cases, and its bads beyond those that the overall rate would give."""
-    return np.bincount(groups, minlength=count), np.bincount(groups, y - y.mean(), count)
+def _tally(groups: np.ndarray, y: np.ndarray, counts: np.ndarray, size: int) -> list[np.ndarray]:
+    """Each group's rows, the cases that they count as, and its bads beyond those that the overall rate would give."""
+    return [np.bincount(groups, each, size) for each in (None, counts, counts * (y - np.average(y, weights=counts)))]
 
 
 def _cross_fitted(train: EncoderData, groups: np.ndarray, lifts_of: Callable[..., np.ndarray]) -> np.ndarray:
     """Each case's lift from the other inner folds. It spells no group again, which would be most of the work."""
-    out = np.full((1, len(groups)), np.nan)
+    out, counts = np.full((1, len(groups)), np.nan), train.counts
     for part in np.unique(train.part):
         if not (inside := train.part == part).all():
-            out[0, inside] = lifts_of(*_tally(groups[~inside], train.y[~inside], groups.max() + 1))[groups[inside]]
+            tally = _tally(groups[~inside], train.y[~inside], counts[~inside], groups.max() + 1)
+            out[0, inside] = lifts_of(*tally)[groups[inside]]
     return out
 
 

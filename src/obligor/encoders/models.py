@@ -24,11 +24,11 @@ _SMALL_BOOSTER = {
 }
 
 
-def _train(x: np.ndarray, y: np.ndarray, seed: int, **settings: Any) -> Attachment | None:
+def _train(x: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int, **settings: Any) -> Attachment | None:
     if len(y) < 20 or not np.ptp(y):
         return None
     step = 1 + len(y) // _MOST_ROWS
-    data = Data(x[::step], y[::step].copy(), np.ones(len(y[::step])))
+    data = Data(x[::step], y[::step].copy(), weight[::step] / weight.mean())
     return LEARNERS["lightgbm"].fit(Task(data, size=50, settings=_SMALL_BOOSTER | settings, seed=seed)).save()
 
 
@@ -38,12 +38,13 @@ def _booster(saved: Attachment) -> Fitted:
 
 
 @lru_cache(8)
-def _neighbourhood(saved: Attachment) -> tuple[Curves, Any, np.ndarray]:
+def _neighbourhood(saved: Attachment) -> tuple[Curves, Any, np.ndarray, np.ndarray]:
     from scipy.spatial import KDTree
 
     arrays = safetensors.load(saved.content)
     points, y = arrays.pop("points"), arrays.pop("y")
-    return Curves(**arrays), KDTree(points), y
+    weight = arrays.pop("weight", np.ones(len(y)))
+    return Curves(**arrays), KDTree(points), y, weight
 
 
 class Neighbours(Encoder):
@@ -67,18 +68,18 @@ class Neighbours(Encoder):
     def fit(self, train: EncoderData) -> Self:
         step = 1 + len(train.y) // _MOST_ROWS
         x, y = train.matrix.select(self.inputs).values.T[::step], train.y[::step]
-        curves = Curves.normalising(x)
-        arrays = vars(curves) | {"points": np.ascontiguousarray(curves(x)), "y": y - y.mean()}
+        curves, weight = Curves.normalising(x), train.targets.weight[::step].astype(float)
+        arrays = vars(curves) | {"points": np.ascontiguousarray(curves(x)), "weight": weight}
+        arrays["y"] = y - np.average(y, weights=weight)
         return self.model_copy(update={"cases": Attachment(".safetensors", safetensors.save(arrays))})
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         assert self.cases
-        curves, tree, y = _neighbourhood(self.cases)
+        curves, tree, y, weight = _neighbourhood(self.cases)
         points = curves(matrix.select(self.inputs).values.T)
-        nearest = (
-            tree.query(part, min(self.k, len(y)))[1] for part in np.array_split(points, 1 + len(points) // 10_000)
-        )
-        return np.concatenate([y[at if at.ndim == 2 else at[:, None]].mean(axis=1) for at in nearest])[None]
+        k, parts = min(self.k, len(y)), np.array_split(points, 1 + len(points) // 10_000)
+        nearest = (tree.query(part, k)[1].reshape(-1, k) for part in parts)
+        return np.concatenate([np.average(y[at], 1, weight[at]) for at in nearest])[None]
 
 
 class Imputed(Encoder):
@@ -93,8 +94,9 @@ class Imputed(Encoder):
 
     def fit(self, train: EncoderData) -> Self:
         values = train.matrix.select(self.inputs).values
-        known = values[:, ~np.isnan(values[0])]
-        return self.model_copy(update={"booster": _train(known[1:].T, known[0], train.seed, objective="regression")})
+        known, weight = values[:, is_known := ~np.isnan(values[0])], train.targets.weight[is_known]
+        booster = _train(known[1:].T, known[0], weight, train.seed, objective="regression")
+        return self.model_copy(update={"booster": booster})
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         values = matrix.select(self.inputs).values
@@ -134,7 +136,9 @@ class RowModel(Encoder):
 
     def fit(self, train: EncoderData) -> Self:
         rows, exists = self._rows(train.matrix)
-        return self.model_copy(update={"booster": _train(rows, train.y[np.nonzero(exists)[1]], train.seed)})
+        cases = np.nonzero(exists)[1]
+        booster = _train(rows, train.y[cases], train.targets.weight[cases], train.seed)
+        return self.model_copy(update={"booster": booster})
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         rows, exists = self._rows(matrix)
