@@ -88,3 +88,48 @@ def test_as_a_challenger_it_is_on_the_leaderboard_and_in_the_report():
     board = {row["model"]: row["AUROC"] for row in model.summary["leaderboard"]}
     assert board["scorecard"] == pytest.approx(board["lightgbm"], abs=0.02)
     assert "This is the challenger" in model.documents["report.html"].decode()
+
+
+def small_card(cases=None, **blocks):
+    frame = flat_cases(3000)[0].with_columns(pl.col("a").round(2), flag=(pl.col("id") % 100 == 0).cast(int))
+    frame = frame.with_columns(bad=pl.col("bad") | (pl.col("flag") == 1))
+    return obligor.fit(flat_spec(frame, cases, **blocks), learners=["scorecard"], work=1), frame
+
+
+@pytest.fixture(scope="module")
+def controlled():
+    """Risk falls with `b`, so its constraint runs against the data."""
+    return small_card(
+        {"derive": {"doubled": "2 * noise"}, "trust": ["flag"]},
+        scorecard={"bins": {"a": [-0.3, 0.1, 0.35, 0.7], "b": [0]}},
+        model={"monotone": {"b": 1}},
+        features={"without": ["pairs"]},
+    )
+
+
+def test_a_rare_pure_flag_stays(controlled):
+    model, frame = controlled
+    assert model.predict(frame.filter(flag=1))["probability"].mean() > 0.85
+
+
+def test_what_was_asked_for_and_earns_no_points_is_explained(controlled):
+    notes = "\n".join(controlled[0].summary["notes"])
+    assert "cases.b earns no points in the scorecard: its bins all score alike" in notes
+    assert "cases.doubled earns no points" in notes
+    assert controlled[0].manifest.scorecard.table().filter(feature="cases.b")["points"].n_unique() == 1
+
+
+def test_values_on_edges_fall_in_the_same_bin_in_the_table_the_model_and_sql(controlled):
+    model, frame = controlled
+    card, features = model.manifest.scorecard, obligor.build_features(model, frame)
+    counted = np.bincount(np.searchsorted([-0.3, 0.1, 0.35, 0.7], frame["a"], "right")).tolist()
+    assert card.table().filter(feature="cases.a")["cases"][:5].to_list() == counted
+    points = model.predict(frame, decisions=True)["points"].to_list()
+    for table in (features, pl.read_csv(features.write_csv().encode())):
+        with duckdb.connect().register("features", table) as database:
+            assert database.sql(card.sql(["id"])).pl()["points"].to_list() == points
+
+
+def test_a_thin_bin_that_a_constraint_would_lift_is_refused():
+    with pytest.raises(obligor.SpecError, match=r"cases\.a: the bin 'under -3' has too few cases"):
+        small_card(scorecard={"bins": {"a": [-3, 0]}}, model={"monotone": {"a": 1}})

@@ -4,11 +4,17 @@ from itertools import pairwise
 from typing import Literal, Self
 
 import numpy as np
+from scipy.special import betainc
 
 from obligor.encoders.base import Encoder, EncoderData
+from obligor.encoders.classing import coarse_classes, fine_classes, monotone_classes, pooled, significance
 from obligor.engine.core import Matrix
+from obligor.validation.metrics import logit
 
-_MOST_BINS, _LEAST_SHARE = 6, 0.05
+LEVEL = 0.01
+ANY_VALUE, ANY_OTHER, MISSING = "any value", "any other", "missing"
+_LEAST_CASES, _LEAST_BADS, _LEAST_SHARE = 30, 5, 0.05
+_LEAST_PER_LABEL, _FEW_LABELS = 10, 20
 
 
 class Binned(Encoder):
@@ -23,8 +29,22 @@ class Binned(Encoder):
     edges: list[float] | None = None
     groups: list[list[str]] | None = None
     is_by_hand: bool = False
-    cases: list[int] = []
-    bads: list[int] = []
+    is_required: bool = False
+    """Whether it enters a card without a test."""
+    is_tally: bool = False
+    """Whether the weights count cases that were each observed, and do not scale up a sample."""
+    cases: list[int | float] = []
+    bads: list[int | float] = []
+    """Both are weighted."""
+    worth: float = 1.0
+    """How many independent cases a unit of weight is worth."""
+    p_value: float | None = None
+    freedom: float = 0.0
+    """The degrees of freedom that making the bins spent on the target."""
+    prior: float = 1.0
+    """The weight that each bin is given at the overall bad rate, which keeps a pure bin finite."""
+    least: float = 0.0
+    """The weight under which a bin is thin."""
     values: list[float] = []
     """What each bin is encoded as: its weight of evidence, or in a finished scorecard its points."""
 
@@ -39,24 +59,51 @@ class Binned(Encoder):
     @property
     def labels(self) -> list[str]:
         if self.groups is not None:
-            ordinary = [*(", ".join(group) for group in self.groups), "any other"]
+            ordinary = [*(", ".join(map(_quoted, group)) for group in self.groups), ANY_OTHER]
         else:
-            edges = [f"{edge:.7g}" if abs(edge) < 1e7 else f"{edge:.0f}" for edge in self.edges or []]
+            edges = [np.format_float_positional(np.float32(edge), trim="-") for edge in self.edges or []]
             inner = [f"{low} to under {high}" for low, high in pairwise(edges)]
-            ordinary = [f"under {edges[0]}", *inner, f"{edges[-1]} and over"] if edges else ["any value"]
-        return [*ordinary, "missing", *(f"code {value:.15g}" for value in self.sentinels)]
+            ordinary = [f"under {edges[0]}", *inner, f"{edges[-1]} and over"] if edges else [ANY_VALUE]
+        return [*ordinary, MISSING, *(f"code {value:.15g}" for value in self.sentinels)]
+
+    @property
+    def is_thin(self) -> np.ndarray:
+        """The bins that may be no better than neutral. That of all other labels also takes those never seen."""
+        is_thin = np.array(self.cases) < self.least
+        if self.least and self.groups is not None:
+            is_thin[len(self.groups)] = True
+        return is_thin
+
+    @property
+    def ranges(self) -> int:
+        """How many bins are in order. They come first."""
+        return 0 if self.groups is not None else len(self.edges or []) + 1
+
+    @property
+    def is_neutral(self) -> np.ndarray:
+        """The thin bins, other than ranges, whose few cases do not even show that they are worse than the rest."""
+        cases, bads = np.array([self.cases, self.bads]) * self.worth
+        chance = betainc(bads + 1e-9, np.maximum(cases - bads, 0) + 1, bads.sum() / cases.sum())  # A binomial tail.
+        return np.asarray(self.is_thin & (chance >= LEVEL) & (np.arange(len(cases)) >= self.ranges))
 
     @property
     def evidence(self) -> np.ndarray:
-        """Half a case of each kind, shared out at the overall rate, keeps it finite and makes an empty bin neutral."""
-        bads, goods = np.array(self.bads), np.array(self.cases) - self.bads
-        rate = bads.sum() / max(sum(self.cases), 1)
-        return np.asarray(np.log((goods + 1 - rate) / (1 - rate)) - np.log((bads + rate) / rate))
+        cases, rate = np.array(self.cases) + self.prior, sum(self.bads) / sum(self.cases)
+        rates = np.where(self.is_neutral, rate, (np.array(self.bads) + self.prior * rate) / cases)
+        rates = np.where(self.is_thin, np.maximum(rates, rate), rates)
+        if self.least and self.direction and self.edges:
+            ranges = slice(self.ranges)
+            rates[ranges] = pooled(rates[ranges], cases[ranges], self.direction)[0]
+        return np.asarray((logit(np.array(rate)) - logit(rates)).round(12) + 0.0)
 
     @property
     def information_value(self) -> float:
         bads, goods = np.array(self.bads), np.array(self.cases) - self.bads
         return float((goods / goods.sum() - bads / bads.sum()) @ self.evidence)
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p_value is None or self.p_value < LEVEL
 
     def bin_of(self, matrix: Matrix) -> np.ndarray:
         values = matrix[self.inputs[0]].astype(float)
@@ -72,43 +119,78 @@ class Binned(Encoder):
         return bins
 
     def fit(self, train: EncoderData) -> Self:
-        fitted = self.model_copy() if self.is_by_hand else self._with_bins(train)
-        bins, count = fitted.bin_of(train.matrix), len(fitted.labels)
-        fitted.cases = np.bincount(bins, minlength=count).tolist()
-        fitted.bads = np.bincount(bins, train.y, count).astype(int).tolist()
-        fitted.values = fitted.evidence.tolist()
+        fitted = self.model_copy() if self.is_by_hand else self._finely_classed(train)
+        bins = fitted._count(train)
+        rate = sum(fitted.bads) / sum(fitted.cases)
+        rarer = max(min(rate, 1 - rate), 1e-9)
+        fitted.worth = 1.0 if self.is_tally else _worth(train, bins, np.array(fitted.cases), np.array(fitted.bads))
+        fitted.prior = 0.5 / rarer / fitted.worth
+        enough = min(_LEAST_BADS / rarer / fitted.worth, _LEAST_SHARE * sum(fitted.cases))
+        fitted.least = max(_LEAST_CASES / fitted.worth, enough)
+        if not self.is_by_hand:
+            fitted._coarsen(train.matrix[self.inputs[0]][bins < fitted.ranges], rate)
+            fitted._count(train)
+        fitted.values = (fitted.evidence * (fitted.is_significant or self.is_required)).tolist()
         return fitted
 
-    def _with_bins(self, train: EncoderData) -> Self:
-        from optbinning import OptimalBinning
+    def _count(self, train: EncoderData) -> np.ndarray:
+        bins, count, weight = self.bin_of(train.matrix), len(self.labels), train.targets.weight
+        self.cases, self.bads = (np.bincount(bins, each, count).tolist() for each in (weight, weight * train.y))
+        return bins
 
-        values, levels = train.matrix[self.inputs[0]].astype(float), train.matrix.levels.get(self.inputs[0])
-        is_present = ~np.isnan(values)
-        if levels is not None:  # Rare labels go with the unseen ones.
-            codes = np.nan_to_num(values).astype(int)
-            is_present &= np.bincount(codes, is_present)[codes] >= max(10, len(values) / 200)
-        x, y = values[is_present], train.y[is_present]
-        splits: list = []
-        if len(x) and np.ptp(x) and np.ptp(y):
-            trend = {1: "ascending", -1: "descending", 0: "auto_asc_desc"}[self.direction]
-            options = {"max_n_prebins": 14, "max_n_bins": _MOST_BINS, "min_prebin_size": 0.02, "solver": "mip"}
-            options |= {
-                "min_bin_size": min(_LEAST_SHARE, (1 - np.unique(x, return_counts=True)[1].max() / len(x)) / 2) or None
-            }
-            kind = {"dtype": "categorical"} if levels else {"monotonic_trend": trend}
-            splits = list(OptimalBinning(**options, **kind).fit(x, y).splits)
-        if levels is not None:
-            return self.model_copy(update={"groups": [sorted(levels[int(code)] for code in group) for group in splits]})
-        return self.model_copy(update={"edges": sorted({_short(edge, np.unique(x)) for edge in splits})})
+    def _finely_classed(self, train: EncoderData) -> Self:
+        """Without the target: a class for each frequent label, or for each twentieth of the numbers."""
+        values, levels = train.matrix[self.inputs[0]], train.matrix.levels.get(self.inputs[0])
+        is_ordinary = ~np.isnan(values) & ~(train.matrix.select(self.inputs[1:]).values == 1).any(axis=0)
+        seen, at = np.unique(values[is_ordinary], return_inverse=True)
+        cases = np.bincount(at, train.counts[is_ordinary])
+        if levels is None:
+            return self.model_copy(update={"edges": seen[fine_classes(cases)[1:]].tolist()})
+        frequent = seen[cases >= max(_LEAST_PER_LABEL, train.counts.sum() / 200 * (len(seen) > _FEW_LABELS))]
+        return self.model_copy(update={"groups": [[levels[int(code)]] for code in frequent]})
+
+    def _coarsen(self, ordinary: np.ndarray, rate: float) -> None:
+        """Test the fine classes, and merge them."""
+        cases, bads = np.array([self.cases, self.bads]) * self.worth
+        ordered, least = self.ranges if self.edges else 0, self.least * self.worth
+        self.p_value, self.freedom = significance(cases, bads, ordered, self.direction)
+        if self.groups:
+            prior = self.prior * self.worth
+            order = np.argsort(((bads + prior * rate) / (cases + prior))[: len(self.groups)], kind="stable")
+            starts = coarse_classes(cases[order], bads[order], np.arange(len(order)), rate, least)
+            self.groups = [sorted(self.groups[at][0] for at in part) for part in np.split(order, starts[1:])]
+        elif self.edges:
+            self.direction, starts = monotone_classes(cases[:ordered], bads[:ordered], self.direction)
+            starts = coarse_classes(cases[:ordered], bads[:ordered], starts, rate, least)
+            self.edges = [_short(ordinary, self.edges[at - 1]) for at in starts[1:]]
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         return np.array(self.values)[self.bin_of(matrix)][None]
 
 
-def _short(edge: float, seen: np.ndarray) -> float:
-    """The roundest number that parts the seen values as this edge does, and is none of them."""
-    above = int(np.searchsorted(seen, edge).clip(1, len(seen) - 1))
-    low, high = seen[above - 1], seen[above]
-    margin = (high - low) / 10
-    rounded = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(1, 17))
-    return next((each for each in rounded if low + margin < each < high - margin), float(high))
+def as_edge(number: float) -> float:
+    """An edge that the number reaches however it is held: as a float32 feature, as that in print, or as a double."""
+    return min(float(single := np.float32(number)), float(str(single))) + 0.0
+
+
+def _short(values: np.ndarray, first: float) -> float:
+    """The roundest edge for a bin whose lowest value is `first`. It is that value, or else none that was seen."""
+    low = float(values[values < first].max())
+    margin = (first - low) / 10
+    rounded = (as_edge(float(f"{(low + first) / 2:.{digits}g}")) for digits in range(1, 9))
+    return next((each for each in rounded if low + margin < each < first - margin), as_edge(first))
+
+
+def _worth(train: EncoderData, bins: np.ndarray, cases: np.ndarray, bads: np.ndarray) -> float:
+    """One over the design effect on these bins' differences, of uneven weights and of customers who recur."""
+    weight, rate = train.targets.weight, bads.sum() / cases.sum()
+    rates = ((bads + rate * weight.mean()) / (cases + weight.mean()))[bins]
+    pull = (train.y - rates) * (rates - rate)
+    spread = max(((weight * pull) ** 2).sum(), (np.bincount(train.targets.entity, weight * pull) ** 2).sum())
+    return float(weight @ pull**2 / spread if spread else 1 / weight.mean())
+
+
+def _quoted(label: str) -> str:
+    """As in a CSV file, where a label could be taken for two, or for another kind of bin."""
+    is_plain = label not in (ANY_OTHER, MISSING) and not {",", '"'} & set(label)
+    return label if is_plain else '"' + label.replace('"', '""') + '"'

@@ -31,7 +31,7 @@ def _network_settings(spec: Spec) -> dict[str, Any]:
 
 
 def _card_settings(spec: Spec) -> dict[str, Any]:
-    return {"required": len(spec.scorecard.bins), "most": spec.scorecard.size}
+    return {"most": spec.scorecard.size}
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Learner:
 
     @property
     def is_default(self) -> bool:
-        """Whether it is tried unasked. The others need an extra."""
+        """Whether it is tried unasked for a place in the blend."""
         return not self.is_neural and self.view != "bins"
 
     @property

@@ -18,6 +18,7 @@ from obligor.model.scorer import Model
 from obligor.model.summary import FitSummary, Repeat
 from obligor.report import Report, diagnostics
 from obligor.report.diagnostics import FitRecord
+from obligor.search.characteristics import vanished
 from obligor.validation import assessment
 from obligor.validation.assessment import Columns, Scored
 from obligor.validation.folds import periods
@@ -93,6 +94,10 @@ def _fit_tables(fit: FitRecord, audit: Audit) -> dict[str, pl.DataFrame]:
         card = Scorecard.of(challenger, sample.database.spec.points, matrix)
     if card:
         tables["Scorecard"] = card.table()
+        left_out = vanished(fit.problem, card, fit.proposal.forced, fit.result.dropped) | card.left_out
+        tables["Left out of the scorecard"] = assessment.frame(
+            [{"feature": f, "reason": r} for f, r in left_out.items()]
+        )
     if sample.database.spec.cases.label:
         assert sample.all_cutoffs is not None and labels.days_to_bad is not None and labels.days_observed is not None
         cohorts = periods(sample.all_cutoffs, 8 * 20, None)  # At most eight curves.
@@ -121,6 +126,11 @@ def _notes(fit: FitRecord, earlier: Model | None) -> Iterator[str]:
             "The earlier model is from before Obligor 0.3, and cannot recognise its training cases. Their outcomes "
             "helped to choose the features, so if the hold-out has any, the headline is too hopeful."
         )
+    if card := fit.final.card:
+        for name, why in vanished(problem, card, fit.proposal.forced, fit.result.dropped).items():
+            yield f"{name} earns no points in the scorecard: {why}."
+        if not any(each.coefficient for each in card.characteristics):
+            yield "No characteristic could enter the scorecard, so every case gets the same score."
     if fit.final.shift:
         yield (
             f"The log-odds are shifted by {fit.final.shift:+.3f} to the stated base rate, so the predicted rates in "

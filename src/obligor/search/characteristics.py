@@ -1,53 +1,137 @@
-"""The features that a scorecard may choose from, each to be binned."""
+"""The features that a scorecard may choose from, each to be binned, and why one that was asked for is not in it."""
 
-from obligor.encoders.bins import Binned
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from obligor.cases.entities import codes_of
+from obligor.encoders import AnyEncoder
+from obligor.encoders.bins import Binned, as_edge
 from obligor.encoders.declared import Planned
 from obligor.errors import SpecError
 from obligor.features.declared import find_features
 from obligor.features.plan import Field, Node, Probe
+from obligor.features.proposal import is_banned
+from obligor.model.scorecard import Scorecard
 from obligor.search.problem import Problem
+from obligor.spec import CASES
+from obligor.tables.parsing import ColumnParser, matches
 from obligor.tables.text import label
 
 _OFFERED = 36
 
 
 def characteristics(problem: Problem, ranked: list[str]) -> list[Planned]:
-    """Those binned by hand come first."""
-    nodes = problem.store.nodes
+    """Those that must enter come first: the ones binned by hand, and the forced ones."""
+    nodes, rules = problem.store.nodes, problem.spec.scorecard
     by_hand = {
-        find_features([name], nodes, "scorecard.bins")[0]: bins for name, bins in problem.spec.scorecard.bins.items()
+        node: bins for name, bins in rules.bins.items() for node in find_features([name], nodes, "scorecard.bins")
     }
-    flags: dict[Node, list[Probe]] = {}
-    for node in (nodes[name] for name in problem.candidates):
-        if isinstance(node, Probe) and node.test == "is" and not node.of.is_categorical:
-            flags.setdefault(node.of, []).append(node)
-    # A flag is a bin of its own field, not a characteristic.
-    offered = [
-        node.of if isinstance(node, Probe) and node.of in flags else node for node in map(nodes.__getitem__, ranked)
-    ]
+    required = dict.fromkeys([*by_hand, *map(_whole, _forced(problem))])
+    others = [node for node in dict.fromkeys(_whole(nodes[name]) for name in ranked) if node not in required]
+    most = max(_OFFERED, 2 * rules.size)
+    others = [*others[:most], *(node for node in others[most:] if _is_derived(problem, node))]
     planned: list[Planned] = []
-    for node in list(dict.fromkeys([*by_hand, *offered]))[: _OFFERED + len(by_hand)]:
-        own = flags.get(node, []) if isinstance(node, Field) else []
+    is_tally = _is_tally(problem)
+    for node in [*required, *others]:
+        flags = _flags(problem, node)
         binned = Binned(
-            inputs=[node.name, *(flag.name for flag in own)],
-            sentinels=[float(flag.value) for flag in own],
+            inputs=[node.name, *(flag.name for flag in flags)],
+            sentinels=[float(flag.value) for flag in flags],
             direction=problem.monotone.get(node.name, 0),
-            is_by_hand=node in by_hand,
+            is_required=node in required,
+            is_tally=is_tally,
+            **(_by_hand(node, by_hand[node]) if node in by_hand else {}),
         )
-        if node in by_hand:
-            bins = by_hand[node]
-            if any(isinstance(each, list) != node.is_categorical for each in bins):
-                wanted = (
-                    'lists of categories, such as [["a", "b"], ["c"]]'
-                    if node.is_categorical
-                    else "edges, such as [10, 20]"
-                )
-                raise SpecError(f"scorecard.bins: {node.name} takes {wanted}")
-            binned.groups = (
-                [list(map(label, each)) for each in bins if isinstance(each, list)] if node.is_categorical else None
-            )
-            binned.edges = (
-                None if node.is_categorical else sorted({each for each in bins if not isinstance(each, list)})
-            )
-        planned.append((binned, [node, *own]))
+        planned.append((binned, [node, *flags]))
     return planned
+
+
+def entry_settings(encoders: Sequence[AnyEncoder], rows: int) -> dict[str, Any]:
+    """What the stepwise regression must know of these bins, which were fitted on that many rows."""
+    binned = [each for each in encoders if isinstance(each, Binned)]
+    return {
+        "required": sum(each.is_required for each in binned),
+        "worth": [each.worth * sum(each.cases) / rows for each in binned],
+        "freedom": [each.freedom for each in binned],
+    }
+
+
+def _whole(node: Node) -> Node:
+    """A special code is a bin of its own field, not a characteristic."""
+    return node.of if isinstance(node, Probe) and node.test == "is" and not node.of.is_categorical else node
+
+
+def _flags(problem: Problem, node: Node) -> list[Probe]:
+    """One for each special code. A declared one that no case has is a bin too, or it would score as a blank."""
+    if not isinstance(node, Field) or node.holds != "number":
+        return []
+    codes = {*node.sentinels, *ColumnParser(node.table, problem.spec.blocks[node.table]).sentinels(node.column)}
+    proposed = (problem.store.nodes[name] for name in problem.candidates)
+    codes |= {float(each.value) for each in proposed if isinstance(each, Probe) and each != node == _whole(each)}
+    return [flag for code in sorted(codes) if not is_banned(flag := Probe(node, "is", code), problem.spec)]
+
+
+def _by_hand(node: Node, bins: list[float] | list[list[str]]) -> dict[str, Any]:
+    groups, edges = [each for each in bins if isinstance(each, list)], [e for e in bins if not isinstance(e, list)]
+    if not node.is_categorical:
+        if groups or not (np.abs(edges) < 1e38).all():
+            raise SpecError(f"scorecard.bins: {node.name} takes finite edges, such as [10, 20]")
+        return {"is_by_hand": True, "edges": sorted(set(map(as_edge, edges)))}
+    if edges:
+        raise SpecError(f'scorecard.bins: {node.name} takes lists of categories, such as [["a", "b"], ["c"]]')
+    groups = [list(dict.fromkeys(map(label, group))) for group in groups if group]
+    if twice := [name for name, count in Counter(name for group in groups for name in group).items() if count > 1]:
+        raise SpecError(f"scorecard.bins: {node.name} has {twice[0]!r} in two bins; keep it in one")
+    return {"is_by_hand": True, "groups": groups}
+
+
+def _is_tally(problem: Problem) -> bool:
+    """Whether the cases are a table of counts: whole weights, and one row each for the bads and goods of a cell."""
+    if problem.spec.cases.weight is None or (problem.targets.weight % 1).any():
+        return False
+    cases, time = problem.store.engine.database.cases, problem.spec.cases.time
+    columns = [each for name, each in cases.columns.items() if cases.schema.columns[name].is_feature or name == time]
+    cells = codes_of(columns) if columns else np.arange(cases.height)
+    return bool(cells.max() < 0.9 * len(cells) and len(np.unique(2 * cells + problem.y)) > 0.99 * len(cells))
+
+
+def _forced(problem: Problem) -> Iterator[Node]:
+    """Retraining keeps an earlier model's features through selection, but only the spec forces one into a card."""
+    patterns = [f"{prefix}{name}" for name in problem.spec.features.force for prefix in ("", f"{CASES}.")]
+    for name in problem.candidates:
+        if name in problem.forced and (matches(name, patterns) or name.removesuffix(".age") in patterns):
+            yield problem.store.nodes[name]
+
+
+def _derived_columns(problem: Problem) -> list[tuple[str, str]]:
+    schema = problem.store.engine.database.schema
+    columns = [(table, name) for table, block in problem.spec.blocks.items() for name in block.derive]
+    return [(t, name) for t, name in columns if (column := schema.tables[t].columns.get(name)) and column.is_feature]
+
+
+def _is_derived(problem: Problem, node: Node) -> bool:
+    return node.name in problem.spec.features.combine or (
+        isinstance(node, Field) and node.column in problem.spec.blocks[node.table].derive
+    )
+
+
+def vanished(problem: Problem, card: Scorecard, forced: list[Node], dropped: Mapping[str, str]) -> dict[str, str]:
+    """Why each forced, derived or hand-binned feature earns no points. `dropped` are selection's reasons."""
+    nodes, reasons = problem.store.nodes, {**dropped, **card.left_out}
+    scoring = [nodes[each.bins.inputs[0]] for each in card.characteristics if each.bins.inputs[0] not in card.left_out]
+    named = [each.bins.inputs[0] for each in card.characteristics if each.bins.is_by_hand]
+    named += [*(_whole(node).name for node in forced), *problem.spec.features.combine]
+    forms = {name: [name] * (name in nodes) for name in named if name not in {node.name for node in scoring}}
+    for source in _derived_columns(problem):
+        if not any(source in node.sources for node in scoring):
+            own = [name for name in problem.candidates if source in nodes[name].sources]
+            forms.setdefault(".".join(source), sorted(own, key=lambda name: name not in card.left_out))
+    return {
+        name: reasons.get(own[0], "not among the strongest features, which alone are binned")
+        if own
+        else "it is constant, banned, like an id, or built on a feature under `monotone`, so it was not a candidate"
+        for name, own in forms.items()
+    }

@@ -15,6 +15,7 @@ from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Fitted, Task
 from obligor.learners.shap import ShapView, fit_on_shap
 from obligor.model.blend import Member
+from obligor.search.characteristics import entry_settings
 from obligor.search.portfolio import Candidate
 from obligor.search.preparation import Prepared
 from obligor.search.problem import Problem, runs
@@ -138,6 +139,8 @@ def train(
         threads,
         is_past_deadline,
     )
+    if learner.view == "bins":
+        task.settings |= entry_settings(prepared.encoders, len(prepared.train))
     task.sequences = prepared.sequences if learner.view == "sequences" else ()
     if learner.can_pretrain and prepared.unlabelled is not None:
         task.unlabelled = prepared.unlabelled[rows].T
