@@ -107,7 +107,7 @@ def _could_be_key(column: pl.Series) -> bool:
     """Whole numbers or codes without spaces, with many values, some of which repeat."""
     head = column.head(1000).drop_nulls()
     if column.dtype.is_float():
-        is_code = bool(len(head)) and not (head.to_numpy() % 1).any()
+        is_code = bool(len(head)) and (head == head.round()).all()
     else:
         is_code = not column.dtype.is_temporal() and not head.cast(pl.String).str.contains(" ").sum() > len(head) / 5
     return is_code and head.n_unique() > 20 and len(column) / 50 <= column.n_unique() < column.count()

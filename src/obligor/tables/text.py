@@ -11,7 +11,7 @@ from obligor.errors import DataError
 
 # In a column of numbers or dates these mean "unknown". Among categories, "NA" and "None" may be real codes.
 BLANKS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "--", "\u2013", "\u2014", ".", "?"]
-BLANKS += ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "n.a.", "n.a", "<na>", "(blank)"]
+BLANKS += ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "n.a.", "n.a", "<na>", "(blank)", "-nan"]
 BLANK_LABELS = ["", "\\n", "null", "nan", "#n/a", "n/a", "<na>"]
 TRUE, FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
 _WHOLE = re.compile(r"^(-?\d+)\.0+$")
