@@ -183,13 +183,11 @@ def test_a_stata_file_cut_short_is_named(tmp_path):
         rows_of(path)
 
 
-def test_a_transport_file_cut_short_is_reported(tmp_path, caplog):
+def test_a_transport_file_cut_short_is_refused(tmp_path):
     write_xpt(LOANS, str(path := tmp_path / "loans.xpt"))
-    rows_of(path)
-    assert not caplog.text
     path.write_bytes(path.read_bytes()[:-5001])
-    rows_of(path)
-    assert "may lack its last rows" in caplog.text
+    with pytest.raises(obligor.DataError, match="it is cut off"):
+        rows_of(path)
 
 
 def test_json_lines_may_have_a_byte_order_mark(tmp_path):

@@ -310,3 +310,14 @@ def test_a_guess_between_amounts_and_codes_is_named_until_it_is_declared():
     cases = {"source": pl.DataFrame({"x": [f"{value:08}" for value in range(1013, 9000, 83)]})}
     assert "column 'x', zero-padded digits are read as amounts" in learned({"cases": cases}).notes[0]
     assert not learned({"cases": cases | {"categories": ["x"]}}).notes
+
+
+def test_local_months_stored_in_utc_are_asked_about_and_then_stay_hidden_until_they_end():
+    months = pl.datetime_range(date(2023, 1, 1), date(2023, 12, 1), "1mo", time_zone="Europe/Berlin", eager=True)
+    rows = pl.DataFrame({"id": 1, "month": months.dt.convert_time_zone("UTC"), "late": 1.0})
+    cases = {"source": pl.DataFrame({"id": [1], "on": date(2023, 6, 15)}), "id": "id", "time": "on"}
+    link = {"source": rows, "key": "id", "time": "month", "stats": ["sum"], "windows": ["all"]}
+    with pytest.raises(obligor.DataError, match=r"one time of day.*`timezone`"):
+        obligor.build_features({"cases": cases, "tables": {"h": link}})
+    features = obligor.build_features({"cases": cases | {"timezone": "Europe/Berlin"}, "tables": {"h": link}})
+    assert features["h.late.sum.all"].item() == 5

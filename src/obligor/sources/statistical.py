@@ -53,8 +53,8 @@ def _check_length(file: Path, metadata: Mapping[str, Any]) -> None:
     ending, length = file.suffix.lower(), file.stat().st_size
     if ending == ".sas7bdat" and length < metadata["header_length"] + metadata["page_count"] * metadata["page_size"]:
         raise DataError(f"cannot read {file}: it is shorter than its header says; copy or export it again")
-    if ending == ".xpt" and length % _TRANSPORT_RECORD:  # Only a notice, as the format has no row count to check.
-        notice(f"{file} ends inside a record, so it may lack its last rows; copy or export it again")
+    if ending == ".xpt" and length % _TRANSPORT_RECORD:  # The format has no row count to check.
+        raise DataError(f"cannot read {file}: it ends inside a record, so it is cut off; copy or export it again")
 
 
 def _read_stata(file: Path, names: list[str], metadata: Mapping[str, Any], size: int | None) -> Iterator[pl.DataFrame]:

@@ -339,6 +339,16 @@ def precision_of(times: pl.Series) -> Precision:
     )
 
 
+def may_be_foreign_midnights(times: pl.Series) -> bool:
+    """Whether nearly all of these zoned times could be midnights in another zone, which may have summer time."""
+    sample = times.drop_nulls().gather_every(1 + len(times) // 10_000)
+    if not zone_of(times) or sample.n_unique() < 3:
+        return False
+    minutes = (sample - start_of(sample, "1d")).dt.total_microseconds() / 60e6
+    usual = minutes.mode().sort()[0]
+    return bool(usual % 15 == 0 and ((minutes - usual) % 1440).is_in([0.0, 60.0, 1380.0]).sum() >= 0.95 * len(sample))
+
+
 def are_finer(times: pl.Series, precision: Precision | None) -> pl.Series:
     """Which times lie inside a day or a month, in a column that is dated by those."""
     step = STEPS.get(precision or "")

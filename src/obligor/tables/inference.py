@@ -22,7 +22,7 @@ from obligor.tables.database import (
     evaluate_derived,
     finish,
 )
-from obligor.tables.dates import dates_among, excel_dates, precision_of, wall_clock, zone_of
+from obligor.tables.dates import dates_among, excel_dates, may_be_foreign_midnights, precision_of, wall_clock, zone_of
 from obligor.tables.expressions import inputs
 from obligor.tables.keys import zeros_matter
 from obligor.tables.kinds import infer_column, padding_note
@@ -231,7 +231,15 @@ def _infer_derived(database: Database, table: Table, role: Roles, name: str) -> 
 def _infer_time(database: Database, table: Table) -> None:
     add_time(database, table)
     time = None if table.name == CASES else database.spec.tables[table.name].time
-    if isinstance(time, YearMonth):
+    if isinstance(time, str) and not (database.spec.cases.timezone or database.spec.tables[table.name].precision):
+        # Read as moments, such dates would show a day or a month before it has ended.
+        if table.schema.columns[time].precision == "instant" and may_be_foreign_midnights(table.columns[time]):
+            raise DataError(
+                f"table {table.name!r}, column {time!r}: nearly all rows have one time of day, as in "
+                f"{table.columns[time].drop_nulls()[0]}. If these are local dates, set their `timezone` in [cases]; "
+                f'if they are true moments, add precision = "instant" to [tables.{table.name}]'
+            )
+    elif isinstance(time, YearMonth):
         table.schema.columns[MADE_TIME] = Column(kind="date", precision="month")
     elif isinstance(time, LookedUp):
         table.schema.columns[MADE_TIME] = database.schema.tables[time.table].columns[time.column].model_copy()
