@@ -193,6 +193,12 @@ def test_complete_extracts_of_few_customers_are_accepted(model):
         assert model.predict(cases.top_k(1, by="applied"), tables).height == 1
 
 
+def test_cases_from_before_the_fit_may_have_shorter_histories(model, new):
+    cases = new[0].with_columns(pl.col("applied").dt.offset_by("-3y"))
+    payments = new[1]["payments"].with_columns(pl.col("paid").dt.offset_by("-3y")).filter(pl.col("id") % 3 > 0)
+    assert model.predict(cases, new[1] | {"payments": payments}).height == 1000
+
+
 def test_a_small_extract_that_stops_early_is_refused(model):
     cases, tables = book(30, 3)
     cases = cases.with_columns(applied=pl.date(2024, 7, 1))

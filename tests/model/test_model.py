@@ -103,7 +103,7 @@ def test_unseen_categories_empty_columns_and_missing_histories_are_flagged(lende
         tmp_path / "odd.csv", {"payments": tmp_path / "none.csv"}, allow_stale=lifted, decisions=True
     )
     assert scores["probability"].is_between(0, 1, "none").all()
-    assert scores["flags"].str.contains("purpose: new category 'yacht'").all()
+    assert scores.filter(odd["customer_id"] == 0)["flags"].str.contains("transactions: no rows").sum() > 200
 
 
 def test_a_missing_column_or_a_wrong_value_is_named(lender_model, new):

@@ -116,8 +116,8 @@ def _could_be_key(column: pl.Series) -> bool:
 def _shared_traits(frame: pl.DataFrame, key: pl.Series, pairs: np.ndarray) -> int:
     """How many other columns these pairs of cases agree in, if two strangers would hardly agree in them all."""
 
-    def agree(columns: pl.DataFrame, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return np.array([a.eq_missing(b).to_numpy() for a, b in zip(columns[one], columns[other], strict=True)])
+    def agree(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.array([a.eq_missing(b).to_numpy() for a, b in zip(frame[one], frame[other], strict=True)])
 
     def restates_key(column: pl.Series) -> bool:  # As a fee restates an amount.
         both = pl.DataFrame({"a": column.gather(pairs[0]), "b": key.gather(pairs[0])}).drop_nulls()
@@ -125,12 +125,15 @@ def _shared_traits(frame: pl.DataFrame, key: pl.Series, pairs: np.ndarray) -> in
 
     if pairs.shape[1] < _FEWEST_UNITS:
         return 0
-    steady = (column for column, same in zip(frame, agree(frame, *pairs), strict=True) if same.mean() > 0.9)
-    traits = pl.DataFrame([column for column in steady if not restates_key(column)])
-    if not traits.width:
-        return 0
-    strangers = agree(traits, pairs[0], np.random.default_rng(0).permutation(pairs[1]))
-    return int((strangers.mean(axis=1) < 0.9).sum()) if strangers.all(axis=0).mean() < 0.02 else 0
+    is_trait = agree(*pairs).mean(axis=1) > 0.9
+    strangers = agree(pairs[0], np.random.default_rng(0).permutation(pairs[1]))
+
+    def tell_strangers_apart() -> bool:
+        return bool(strangers[is_trait].all(axis=0).mean() < 0.02)
+
+    if tell_strangers_apart():
+        is_trait[is_trait] = [not restates_key(frame.to_series(at)) for at in np.flatnonzero(is_trait).tolist()]
+    return int((strangers[is_trait].mean(axis=1) < 0.9).sum()) if tell_strangers_apart() else 0
 
 
 def _shared_fate(y: np.ndarray, is_same: np.ndarray) -> float:
@@ -171,6 +174,8 @@ def duplicates(database: Database) -> np.ndarray:
         [float(((column.head(20_000).unique_counts() / min(len(column), 20_000)) ** 2).sum()) for column in columns]
     )
     if not columns or chance * cases.height > 0.05:
+        return np.arange(cases.height)
+    if pl.DataFrame(columns).hash_rows().n_unique() == cases.height:  # Much quicker than ranking the rows.
         return np.arange(cases.height)
     codes = codes_of(columns)
     is_common = np.bincount(codes)[codes] > max(_LARGEST_SHARE * cases.height, 12)

@@ -33,6 +33,8 @@ class Presence(BaseModel):
     table: str
     counted: Node | None
     """A count of rows, or a column. None stands for the row of a lookup."""
+    since: int
+    """The first cutoff."""
     starts: list[int]
     """The first cutoff of each period after the first."""
     cases: int
@@ -51,6 +53,7 @@ class Presence(BaseModel):
         return cls(
             table=table,
             counted=counted,
+            since=int(cutoffs.min()),
             starts=starts.tolist(),
             cases=int(cases.min()),
             shares=(covered / cases).tolist(),
@@ -60,6 +63,10 @@ class Presence(BaseModel):
 
     def shortfall(self, rows: np.ndarray, cutoffs: np.ndarray, keys: int) -> str | None:
         """What has gone missing, in words. Cases that share a key are not independent, so only `keys` count."""
+        if rows.any() and (is_earlier := cutoffs < self.since).any():  # Their histories may be short with good reason.
+            if is_earlier.all():
+                return None
+            rows, cutoffs, keys = rows[~is_earlier], cutoffs[~is_earlier], max(round(keys * (~is_earlier).mean()), 1)
         period, has_rows = np.searchsorted(self.starts, cutoffs, "right"), rows > 0
         usual, share = np.take(self.shares, period).mean(), has_rows.mean()
         least = np.clip(usual - 2 * np.sqrt(usual * (1 - usual) / self.cases), 0, _SUREST)

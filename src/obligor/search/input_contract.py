@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from obligor.engine.core import Matrix
 from obligor.features.plan import Aggregate, Field, Node, OverHistory, unique
+from obligor.model.blend import Blend
 from obligor.model.contract import NINES, Contract, Support, code_flag, inputs_of, row_count
 from obligor.search.final_model import FinalModel
 from obligor.search.problem import Problem
@@ -38,6 +39,8 @@ class ContractDraft:
         )
         rows = {column.field: column.counts for history in problem.histories for column in history.numbers}
         self.supports = {node: _support(node, self.matrix, own, rows, self.enough) for node, own in codes.items()}
+        for node in inputs_of(problem.store.nodes[name] for name in _only_groups_of_peers(final.blend)):
+            self.supports[node] = self.supports[node].model_copy(update=dict.fromkeys(("labels", "seen", "limits")))
 
     def _codes(self, node: Node) -> list[float]:
         if (
@@ -90,6 +93,14 @@ class ContractDraft:
                 feature, effect = found.get(node, (name, np.zeros(len(parts[name]))))
                 found[node] = feature, effect + parts[name] / len(read[name])
         return found
+
+
+def _only_groups_of_peers(blend: Blend) -> set[str]:
+    """The features that only say who a case's peers are. A new value of one needs no evidence from the fit."""
+    encoders = [each for bag in blend.bags for each in bag.encoders]
+    read = {name for bag in blend.bags for name in bag.plain}
+    read |= {name for each in encoders for name in each.inputs[: 1 if getattr(each, "from_peers", False) else None]}
+    return set(blend.inputs) - read
 
 
 def enough_cases(y: np.ndarray) -> int:
