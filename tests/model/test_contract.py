@@ -107,7 +107,7 @@ def test_a_case_that_lost_its_history_is_flagged_and_counted(model, new, caplog)
     assert scores["flags"].drop_nulls().to_list() == ["payments: no rows"] * 30
     assert "approve" not in scores["decision"][:30]
     referred = (scores["decision"] == "refer").sum()
-    assert "30 of 1,000 cases" in caplog.text and f"payments (30). {referred} are referred" in caplog.text
+    assert "30 of 1,000 cases" in caplog.text and f"payments (30). {referred} of them are referred" in caplog.text
 
 
 def test_every_way_of_scoring_agrees_on_a_flagged_case(model, folder, new):
@@ -165,6 +165,25 @@ def test_the_command_refuses_and_lifts_the_refusal(folder, new, tmp_path):
     for command in ("predict", "features"):
         assert invoke(command, *given).exit_code == 2
         assert invoke(command, *given, "--allow-stale", "payments").exit_code == 0
+
+
+@pytest.mark.parametrize("has_cases", [False, True])
+def test_the_service_refuses_a_resident_table_that_is_empty_or_half_written(folder, new, tmp_path, has_cases):
+    paths = {name: str(tmp_path / f"{name}.csv") for name in ("cases", *new[1])}
+    for name, frame in ({"cases": new[0]} | new[1]).items():
+        frame.write_csv(paths[name])
+    cases = paths.pop("cases")
+    settings = Settings(model=str(folder), tables=paths, cases=cases if has_cases else None)
+    service, body = ScoringService(settings), json.dumps({"case": new[0].row(-1, named=True)}, default=str).encode()
+    assert service.answer(body, reasons=False)["flags"] == []
+    new[1]["payments"].head(2500).write_csv(paths["payments"])
+    with pytest.raises(Refusal, match="'payments' looks incomplete"):
+        service.answer(body, reasons=False)
+    new[1]["payments"].clear().write_csv(paths["payments"])
+    with pytest.raises(obligor.DataError, match="'payments' looks incomplete"):
+        ScoringService(settings)
+    allowed = ScoringService(settings.model_copy(update={"allow_stale": ["payments"]}))
+    assert allowed.answer(body, reasons=False)["flags"] == ["payments: no rows"]
 
 
 def test_complete_extracts_of_few_customers_are_accepted(model):

@@ -4,7 +4,6 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager
-from datetime import date
 from pathlib import Path
 
 import httpx2
@@ -186,7 +185,7 @@ def test_a_source_is_reloaded_and_refused_once_stale_or_broken(data, lender_fold
         assert client.post("/score", json={"case": rows(case)[0]}).json()["probability"] == pytest.approx(
             wanted, abs=1e-9
         )
-    data["transactions"].filter(pl.col("booked") < date(2023, 1, 1)).write_parquet(path)
+    data["transactions"].with_columns(pl.col("booked").dt.offset_by("-3y")).write_parquet(path)
     assert "looks out of date" in client.post("/score", json={"case": rows(case)[0]}).json()["error"]
     path.write_bytes(b"half a file")
     assert client.post("/score", json={"case": rows(case)[0]}).status_code == 503
@@ -304,7 +303,7 @@ def test_the_page_in_a_browser(live, browser, data, lender_model):
     assert text_of("probability") == f"{wanted['probability']:.1%}"
     assert wanted["code_1"] in text_of("reasons")
     browser.find_element("css selector", "#pasted button").click()
-    assert text_of("decision") in ("approve", "decline")
+    assert text_of("decision") in ("approve", "refer", "decline")
     assert browser.get_log("browser") == []
     browser.execute_script("document.querySelector('textarea').value = arguments[0]", '{"<b>x</b>": 1}')
     browser.find_element("css selector", "#pasted button").click()
