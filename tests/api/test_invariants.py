@@ -63,7 +63,9 @@ def test_a_weight_counts_as_that_many_copies(learner):
     scores = model.predict(copies(new), decisions=True)
     assert scores["probability"].mean() == pytest.approx(np.average(truth, weights=new["w"]), rel=0.1)
     # A scorecard's few distinct scores cannot hit a rate exactly.
-    assert (scores["decision"] == "approve").mean() == pytest.approx(0.7, abs=0.06 if learner == "scorecard" else 0.02)
+    assert (scores["decision"] == "approve").mean() == pytest.approx(
+        0.7, abs=0.06 if model.manifest.scorecard else 0.02
+    )
     for later in (copies(new[:2000]).drop("bad"), new[:2000]):
         assert obligor.monitor_model(model, later).summary["status"] == "stable"
 

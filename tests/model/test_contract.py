@@ -220,7 +220,7 @@ def coded_cases():
     return pl.DataFrame({"months": months, "other": rng.random(6000), "bad": rng.random(6000) < risk})
 
 
-@pytest.mark.parametrize("learner", ["lightgbm", "scorecard"])
+@pytest.mark.parametrize("learner", ["lightgbm", "scorecard", "gam"])
 def test_each_code_is_its_own_level_and_keeps_its_name(learner):
     cases = coded_cases()
     spec = {"cases": {"source": cases, "target": "bad", "missing": {"months": list(range(-9, 0))}}}

@@ -17,19 +17,25 @@ from obligor.execution.budget import now
 from obligor.execution.context import ExecutionContext, ExecutionOptions
 from obligor.execution.progress import step
 from obligor.model.folder import Contents, check_destination
+from obligor.model.layout import Layout
 from obligor.model.scorer import Model
 from obligor.report import documents
 from obligor.report.diagnostics import FitRecord, case_table
 from obligor.report.fit_report import fit_report
 from obligor.search.artifacts import manifest_of
 from obligor.search.design import design_of
+from obligor.search.editing import record_edit, search_edited
 from obligor.search.final_model import Backtest, final_model
 from obligor.search.model_search import ModelSearch
 from obligor.search.planner import BudgetPlanner, Work
+from obligor.search.problem import Problem
+from obligor.search.result import SearchResult
 from obligor.search.setup import bag_targets, make_problem, make_split
 from obligor.sources.outputs import paths_of
+from obligor.sources.pieces import read_source
 from obligor.spec import Spec, SpecLike
 from obligor.spec.duration import parse_seconds
+from obligor.spec.reading import Reading
 
 
 def fit(
@@ -45,6 +51,7 @@ def fit(
     learners: Sequence[str] | None = None,
     work: int | str | None = None,
     start_from: ModelLike | None = None,
+    bins: Any = None,
     started: float | None = None,
     **options: Unpack[ExecutionOptions],
 ) -> Model:
@@ -68,6 +75,8 @@ def fit(
         How many candidates to try, whatever the time, so that the same `seed` gives the same scores.
     start_from
         A model, or its folder, whose features are kept.
+    bins
+        With a scorecard or a glass box as `start_from`: its table after editing, as a file or a frame.
     started
         The `time.perf_counter()` from which the budget counts.
     **options
@@ -93,6 +102,10 @@ def fit(
     """
     started = now() if started is None else started
     checked = spec_for(spec, {"target": target, "positive": positive, "time": time, "horizon": horizon})
+    earlier = None if start_from is None else as_model(start_from)
+    layout = None if bins is None else _edited_layout(bins, earlier, learners)
+    if layout and earlier and earlier.manifest.scorecard:
+        learners = [earlier.manifest.scorecard.learner]
     if learners is not None:
         checked = checked.model_copy(update={"model": checked.model.model_copy(update={"learners": list(learners)})})
     check_choices(checked)
@@ -103,10 +116,10 @@ def fit(
     if not 0 <= seed < 2**31:
         raise SpecError(f"the seed must be from 0 to {2**31 - 1}, not {seed}")
     if out is not None:
-        check_destination(out, paths_of(checked))
-    asked, earlier = None if work is None else Work.parse(work), None if start_from is None else as_model(start_from)
+        check_destination(out, paths_of(checked, bins))
+    asked = None if work is None else Work.parse(work)
     with ExecutionContext(**options) as context:
-        model = _fit(checked, context, started + _compile(), seconds, asked, seed, earlier)
+        model = _fit(checked, context, started + _compile(), seconds, asked, seed, earlier, layout)
     if out is not None:
         model.save(out)
     return model
@@ -120,6 +133,7 @@ def _fit(
     work: Work | None,
     seed: int,
     earlier: Model | None,
+    layout: Layout | None,
 ) -> Model:
     step("Reading the tables")
     sample = load_sample(spec, seed, context)
@@ -131,15 +145,34 @@ def _fit(
     findings.raise_if_stopped()
     problem, proposal = make_problem(sample, split, planner, seed, earlier, context)
     design = design_of(split, bag_targets(problem), spec, planner, seed)
-    result = ModelSearch(problem, split, design, planner).run(work)
+
+    def search(problem: Problem) -> SearchResult:
+        return ModelSearch(problem, split, design, planner).run(work)
+
+    if layout and earlier and (card := earlier.manifest.scorecard):
+        problem, result, edit = search_edited(problem, split, search, card, layout)
+    else:
+        result, edit = search(problem), None
     step("Measuring and writing the report")
     backtest, final = Backtest.of(problem, split, result), final_model(problem, split, result)
+    if edit and card and final.card:
+        record_edit(edit, card, final.card)
     manifest, features = manifest_of(problem, final, sample.made)
     record = FitRecord(sample, split, problem, proposal, result, backtest, final, planner.seconds)
     manifest.summary, report = fit_report(record, findings, reported, features, manifest.baseline.error, earlier)
     model = Model(Contents(manifest, documents(report)))
     model.training_cases = case_table(record)
     return model
+
+
+def _edited_layout(bins: Any, earlier: Model | None, learners: Sequence[str] | None) -> Layout:
+    if earlier is None or (card := earlier.manifest.scorecard) is None:
+        raise SpecError("--bins needs --from MODEL, the scorecard or glass box whose table was edited")
+    if learners is not None and list(learners) != [card.learner]:
+        raise SpecError(f"--bins keeps the learner, {card.learner}; leave out --learners")
+    where = os.fspath(bins) if (is_file := isinstance(bins, str | os.PathLike)) else "the table of bins"
+    table = read_source(Reading(source=where if is_file else bins), as_text=["feature", "bin"]).frame
+    return Layout.edited(card, table, where)
 
 
 def _compile() -> float:

@@ -160,6 +160,9 @@ def fit(
     start_from: Annotated[
         Path | None, Option("--from", metavar="MODEL", help="Retrain on this model's features.")
     ] = None,
+    bins: Annotated[
+        Path | None, Option(metavar="FILE", help="With --from a scorecard: its edited table, to find new points for.")
+    ] = None,
     recalibrate: Annotated[
         bool, Option("--recalibrate", help="With --from: keep its members too, and only recalibrate.")
     ] = False,
@@ -177,7 +180,9 @@ def fit(
         checked = spec_for(spec, {"target": target, "positive": positive, "time": time, "horizon": horizon}, ask)
         if recalibrate and (start_from is None or export_cases):
             raise SpecError("--recalibrate needs --from MODEL, and has no folds for --export-cases")
-        export = export_cases and _case_exporter(export_cases, out, [spec, checked])
+        if recalibrate and bins:
+            raise SpecError("--bins estimates the points again, which --recalibrate would keep; give only one")
+        export = export_cases and _case_exporter(export_cases, out, [spec, checked, bins])
         if recalibrate and start_from:
             model = obligor.recalibrate(start_from, checked, out, memory=memory, spark=spark, scratch=scratch)
         else:
@@ -190,6 +195,7 @@ def fit(
                 learners=names,
                 work=work,
                 start_from=start_from,
+                bins=bins,
                 started=STARTED,
                 memory=memory,
                 spark=spark,
@@ -350,7 +356,7 @@ def scorecard(
     model: ModelFolder,
     out: Annotated[Path, Option(metavar="FILE", help="A .sql file for the query, or any table format for the points.")],
 ) -> None:
-    """Export a scorecard model's points table, or its SQL."""
+    """Export the points table of a scorecard or a glass box, or its SQL."""
     with working():
         from obligor.execution.files import replacing
         from obligor.sources.outputs import check_output
@@ -360,12 +366,12 @@ def scorecard(
         manifest = opened.manifest
         check_output(out, opened.paths)
         if manifest.scorecard is None:
-            raise SpecError(f"{model} is a blend, not a scorecard; fit one with --learners scorecard")
+            raise SpecError(f"{model} is a blend, not a scorecard; fit one with --learners scorecard or gam")
         if out.suffix.lower() == ".sql":
             with replacing(out) as draft:
                 draft.write_text(manifest.scorecard.sql(manifest.plan.spec.cases.id or ["row"]), encoding="utf-8")
         else:
-            writer_for(out)(manifest.scorecard.table())
+            writer_for(out)(manifest.scorecard.table({node.name: node for node in opened.plan.features}))
     print(f"Wrote {len(manifest.scorecard.characteristics)} characteristics to {out}")
 
 

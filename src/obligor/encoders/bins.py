@@ -29,6 +29,8 @@ class Binned(Encoder):
     edges: list[float] | None = None
     groups: list[list[str]] | None = None
     is_by_hand: bool = False
+    is_fine: bool = False
+    """Whether it leaves the merging to a glass box, and gives each case the number of its class."""
     is_required: bool = False
     """Whether it enters a card without a test."""
     is_tally: bool = False
@@ -50,7 +52,8 @@ class Binned(Encoder):
 
     @property
     def outputs(self) -> dict[str, str]:
-        return {f"{self.inputs[0]}.woe": "{}: weight of evidence"}
+        ending, said = ("class", "class") if self.is_fine else ("woe", "weight of evidence")
+        return {f"{self.inputs[0]}.{ending}": f"{{}}: {said}"}
 
     @property
     def stands_for(self) -> str | None:
@@ -78,6 +81,11 @@ class Binned(Encoder):
     def ranges(self) -> int:
         """How many bins are in order. They come first."""
         return 0 if self.groups is not None else len(self.edges or []) + 1
+
+    @property
+    def ordinary(self) -> int:
+        """How many bins are ranges or groups of labels."""
+        return self.ranges or len(self.groups or [])
 
     @property
     def is_neutral(self) -> np.ndarray:
@@ -128,10 +136,29 @@ class Binned(Encoder):
         enough = min(_LEAST_BADS / rarer / fitted.worth, _LEAST_SHARE * sum(fitted.cases))
         fitted.least = max(_LEAST_CASES / fitted.worth, enough)
         if not self.is_by_hand:
-            fitted._coarsen(train.matrix[self.inputs[0]][bins < fitted.ranges], rate)
-            fitted._count(train)
-        fitted.values = (fitted.evidence * (fitted.is_significant or self.is_required)).tolist()
+            cases, bads = np.array([fitted.cases, fitted.bads]) * fitted.worth
+            fitted.p_value, fitted.freedom = significance(
+                cases, bads, fitted.ranges * bool(fitted.edges), self.direction
+            )
+            if not self.is_fine:
+                fitted = fitted.merged(fitted._coarse_bins(cases, bads, rate))
+        values = np.arange(len(fitted.cases)) if self.is_fine else fitted.evidence
+        fitted.values = (values * float(self.is_fine or fitted.is_significant or self.is_required)).tolist()
         return fitted
+
+    def merged(self, into: np.ndarray) -> Self:
+        """With each ordinary bin put into the new one of that number. The others stay as they are."""
+        into = into[: self.ordinary]
+        count = into.max(initial=-1) + 1
+        every = np.append(into, count + np.arange(len(self.cases) - len(into)))
+        cases, bads = (np.bincount(every, each).tolist() for each in (self.cases, self.bads))
+        merged = self.model_copy(update={"cases": cases, "bads": bads, "values": [], "is_fine": False})
+        if self.edges:
+            merged.edges = [self.edges[at] for at in np.flatnonzero(np.diff(into))]
+        elif self.groups:
+            parts = (np.flatnonzero(into == new) for new in range(count))
+            merged.groups = [sorted(label for at in part for label in self.groups[at]) for part in parts]
+        return merged
 
     def _count(self, train: EncoderData) -> np.ndarray:
         bins, count, weight = self.bin_of(train.matrix), len(self.labels), train.targets.weight
@@ -145,24 +172,20 @@ class Binned(Encoder):
         seen, at = np.unique(values[is_ordinary], return_inverse=True)
         cases = np.bincount(at, train.counts[is_ordinary])
         if levels is None:
-            return self.model_copy(update={"edges": seen[fine_classes(cases)[1:]].tolist()})
+            return self.model_copy(update={"edges": _round_edges(seen.astype(float), cases)})
         frequent = seen[cases >= max(_LEAST_PER_LABEL, train.counts.sum() / 200 * (len(seen) > _FEW_LABELS))]
         return self.model_copy(update={"groups": [[levels[int(code)]] for code in frequent]})
 
-    def _coarsen(self, ordinary: np.ndarray, rate: float) -> None:
-        """Test the fine classes, and merge them."""
-        cases, bads = np.array([self.cases, self.bads]) * self.worth
-        ordered, least = self.ranges if self.edges else 0, self.least * self.worth
-        self.p_value, self.freedom = significance(cases, bads, ordered, self.direction)
+    def _coarse_bins(self, cases: np.ndarray, bads: np.ndarray, rate: float) -> np.ndarray:
+        """The bin of each ordinary class. It also sets the direction."""
+        order = starts = into = np.arange(self.ordinary)
         if self.groups:
             prior = self.prior * self.worth
-            order = np.argsort(((bads + prior * rate) / (cases + prior))[: len(self.groups)], kind="stable")
-            starts = coarse_classes(cases[order], bads[order], np.arange(len(order)), rate, least)
-            self.groups = [sorted(self.groups[at][0] for at in part) for part in np.split(order, starts[1:])]
+            order = np.argsort(((bads + prior * rate) / (cases + prior))[order], kind="stable")
         elif self.edges:
-            self.direction, starts = monotone_classes(cases[:ordered], bads[:ordered], self.direction)
-            starts = coarse_classes(cases[:ordered], bads[:ordered], starts, rate, least)
-            self.edges = [_short(ordinary, self.edges[at - 1]) for at in starts[1:]]
+            self.direction, starts = monotone_classes(cases[order], bads[order], self.direction)
+        starts = coarse_classes(cases[order], bads[order], starts, rate, self.least * self.worth)
+        return np.asarray(np.searchsorted(starts, into, "right")[np.argsort(order)] - 1)
 
     def transform(self, matrix: Matrix) -> np.ndarray:
         return np.array(self.values)[self.bin_of(matrix)][None]
@@ -173,12 +196,18 @@ def as_edge(number: float) -> float:
     return min(float(single := np.float32(number)), float(str(single))) + 0.0
 
 
-def _short(values: np.ndarray, first: float) -> float:
-    """The roundest edge for a bin whose lowest value is `first`. It is that value, or else none that was seen."""
-    low = float(values[values < first].max())
-    margin = (first - low) / 10
-    rounded = (as_edge(float(f"{(low + first) / 2:.{digits}g}")) for digits in range(1, 9))
-    return next((each for each in rounded if low + margin < each < first - margin), as_edge(first))
+def _round_edges(values: np.ndarray, cases: np.ndarray) -> list[float]:
+    """The edges of the fine classes, each the roundest that moves under a quarter of a class to its neighbour."""
+    starts, before = fine_classes(cases), np.append(0, np.cumsum(cases))
+    sizes, edges = np.diff(before[[*starts, len(cases)]]), []
+    for at, start in enumerate(starts[1:]):
+        reach = min(sizes[at : at + 2]) / 4.001
+        low, high = values[np.searchsorted(before, before[start] + [-reach, reach]) - 1]
+        rounded = (
+            as_edge(float(f"{each:.{digits}g}")) for digits in range(1, 10) for each in (values[start], high, low)
+        )
+        edges.append(next((each for each in (0.0, *rounded) if low < np.float32(each) <= high), as_edge(high)))
+    return edges
 
 
 def _worth(train: EncoderData, bins: np.ndarray, cases: np.ndarray, bads: np.ndarray) -> float:

@@ -34,6 +34,13 @@ def _card_settings(spec: Spec) -> dict[str, Any]:
     return {"most": spec.scorecard.size}
 
 
+def _gam_settings(spec: Spec) -> dict[str, Any]:
+    return {"most": spec.model.gam_size, "pairs": spec.model.gam_pairs}
+
+
+_GAM_ALONE = {"most": 25, "pairs": 5, "booster": {"num_leaves": 4}}
+
+
 @dataclass(frozen=True)
 class Learner:
     path: str
@@ -41,8 +48,10 @@ class Learner:
     settings: dict[str, Any] = field(default_factory=dict)
     configure: Callable[[Spec], dict[str, Any]] = lambda _: {}
     """The settings that it takes from the spec."""
-    view: Literal["features", "shap", "bins", "sequences"] = "features"
-    """What it reads: the features, a booster's SHAP values of them, their weights of evidence, or also latest rows."""
+    view: Literal["features", "shap", "bins", "classes", "sequences"] = "features"
+    """What it reads: the features, a booster's SHAP values of them, their weights of evidence, or the features with
+    their fine classes or with latest rows.
+    """
     can_be_monotone: bool = False
     is_random: bool = True
     """Whether another seed gives another model."""
@@ -55,9 +64,14 @@ class Learner:
     """What fitting imports."""
 
     @property
+    def is_card(self) -> bool:
+        """Whether it can be printed as a scorecard."""
+        return self.view in ("bins", "classes")
+
+    @property
     def is_default(self) -> bool:
         """Whether it is tried unasked for a place in the blend."""
-        return not self.is_neural and self.view != "bins"
+        return not self.is_neural and not self.is_card
 
     @property
     def loading_seconds(self) -> float:
@@ -96,6 +110,7 @@ LEARNERS = {
     "logistic": Learner("linear:Logistic", is_random=False),
     "svm": Learner("linear:LinearSVM", is_random=False),
     "scorecard": Learner("stepwise:Stepwise", {}, _card_settings, "bins", can_be_monotone=True, is_random=False),
+    "gam": _trees("gam:Gam", _GAM_ALONE, _gam_settings, "classes", library="sklearn.neural_network"),
     "mlp": Learner("mlp:Perceptron", library="sklearn.neural_network"),
     "tabm": _network("neural.tabm:TabM"),
     "node": _network("neural.node:Node"),

@@ -14,12 +14,12 @@ from obligor.execution.context import GB
 from obligor.execution.limits import CORES
 from obligor.learners import LEARNERS
 from obligor.model.policy import Policy
-from obligor.model.scorecard import Scorecard
 from obligor.model.scorer import Model
 from obligor.model.summary import FitSummary, Repeat
 from obligor.report import Report, diagnostics
 from obligor.report.decisions import policy_tables
 from obligor.report.diagnostics import FitRecord
+from obligor.search.challenger import what_the_blend_buys
 from obligor.search.characteristics import vanished
 from obligor.validation import assessment
 from obligor.validation.assessment import Columns, Scored
@@ -82,7 +82,7 @@ def fit_report(
 
 
 def _fit_tables(fit: FitRecord, audit: Audit) -> dict[str, pl.DataFrame]:
-    sample, labels, used, card = fit.sample, fit.sample.labels, set(fit.final.blend.inputs), fit.final.card
+    sample, labels, used = fit.sample, fit.sample.labels, set(fit.final.blend.inputs)
     dropped = [{"feature": name, "reason": why} for name, why in fit.result.dropped.items() if name not in used]
     tables = {
         "Inputs": diagnostics.inputs(sample),
@@ -92,11 +92,9 @@ def _fit_tables(fit: FitRecord, audit: Audit) -> dict[str, pl.DataFrame]:
         "Correlations": diagnostics.correlations(fit.result),
         "Dropped": assessment.frame(dropped),
     }
-    if not card and (challenger := fit.result.challenger):
-        matrix = fit.problem.store.matrix(challenger.inputs, fit.problem.some(fit.final.current))
-        card = Scorecard.of(challenger, sample.database.spec.points, matrix)
-    if card:
-        tables["Scorecard"] = card.table()
+    if card := fit.final.card or fit.result.challenger:
+        tables["Scorecard"] = card.table(fit.problem.store.nodes)
+        tables["Edits"] = assessment.frame([row for at, edit in enumerate(card.edits, 1) for row in edit.rows(at)])
         left_out = vanished(fit.problem, card, fit.proposal.forced, fit.result.dropped) | card.left_out
         tables["Left out of the scorecard"] = assessment.frame(
             [{"feature": f, "reason": r} for f, r in left_out.items()]
@@ -132,8 +130,12 @@ def _notes(fit: FitRecord, earlier: Model | None) -> Iterator[str]:
     if card := fit.final.card:
         for name, why in vanished(problem, card, fit.proposal.forced, fit.result.dropped).items():
             yield f"{name} earns no points in the scorecard: {why}."
-        if not any(each.coefficient for each in card.characteristics):
+        if card.is_flat:
             yield "No characteristic could enter the scorecard, so every case gets the same score."
+        if problem.layout:
+            yield card.edits[-1].summary
+    elif (card := fit.result.challenger) and not problem.spec.model.learners:
+        yield what_the_blend_buys(problem, card, fit.backtest.judged, fit.backtest.log_odds)
     if fit.final.shift:
         yield (
             f"The log-odds are shifted by {fit.final.shift:+.3f} to the stated base rate, so the predicted rates in "

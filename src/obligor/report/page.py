@@ -8,7 +8,6 @@ from jinja2 import Environment, PackageLoader
 from obligor.report import charts, verdict
 from obligor.report.formats import breakable, figure, numbered, shortened
 
-
 _TEMPLATES = Environment(loader=PackageLoader("obligor.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
 _TEMPLATES.filters |= {each.__name__: each for each in (figure, breakable, shortened, numbered)}
 

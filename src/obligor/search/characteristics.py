@@ -1,37 +1,39 @@
 """The features that a scorecard may choose from, each to be binned, and why one that was asked for is not in it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from obligor.cases.entities import codes_of
-from obligor.encoders import AnyEncoder
 from obligor.encoders.bins import Binned, as_edge
 from obligor.encoders.declared import Planned
 from obligor.errors import SpecError
 from obligor.features.declared import find_features
 from obligor.features.plan import Field, Node, Probe
 from obligor.features.proposal import is_banned
+from obligor.learners.tables import Classes
+from obligor.model.blend import Blend
 from obligor.model.scorecard import Scorecard
 from obligor.search.problem import Problem
 from obligor.spec import CASES
 from obligor.tables.parsing import ColumnParser, matches
 from obligor.tables.text import label
+from obligor.validation.targets import downsample
 
-_OFFERED = 36
+_OFFERED, _OFFERED_FINE = 36, 80
 
 
-def characteristics(problem: Problem, ranked: list[str]) -> list[Planned]:
-    """Those that must enter come first: the ones binned by hand, and the forced ones."""
-    nodes, rules = problem.store.nodes, problem.spec.scorecard
-    by_hand = {
-        node: bins for name, bins in rules.bins.items() for node in find_features([name], nodes, "scorecard.bins")
-    }
-    required = dict.fromkeys([*by_hand, *map(_whole, _forced(problem))])
-    others = [node for node in dict.fromkeys(_whole(nodes[name]) for name in ranked) if node not in required]
-    most = max(_OFFERED, 2 * rules.size)
+def characteristics(problem: Problem, ranked: list[str], *, is_fine: bool) -> list[Planned]:
+    """Those that must enter come first: the ones binned by hand, and the forced ones. A glass box's are fine."""
+    nodes, spec, layout = problem.store.nodes, problem.spec, problem.layout
+    given, where = (layout.bins, "--bins") if layout else (spec.scorecard.bins, "scorecard.bins")
+    by_hand = {node: bins for name, bins in given.items() for node in find_features([name], nodes, where)}
+    required = dict.fromkeys([*by_hand, *map(_whole, () if layout else _forced(problem))])
+    offered = dict.fromkeys(_whole(nodes[name]) for name in ranked if not layout)
+    others = [node for node in offered if node not in required]
+    most = max(_OFFERED_FINE, 2 * spec.model.gam_size) if is_fine else max(_OFFERED, 2 * spec.scorecard.size)
     others = [*others[:most], *(node for node in others[most:] if _is_derived(problem, node))]
     planned: list[Planned] = []
     is_tally = _is_tally(problem)
@@ -43,20 +45,38 @@ def characteristics(problem: Problem, ranked: list[str]) -> list[Planned]:
             direction=problem.monotone.get(node.name, 0),
             is_required=node in required,
             is_tally=is_tally,
+            is_fine=is_fine,
             **(_by_hand(node, by_hand[node]) if node in by_hand else {}),
         )
         planned.append((binned, [node, *flags]))
     return planned
 
 
-def entry_settings(encoders: Sequence[AnyEncoder], rows: int) -> dict[str, Any]:
-    """What the stepwise regression must know of these bins, which were fitted on that many rows."""
-    binned = [each for each in encoders if isinstance(each, Binned)]
-    return {
-        "required": sum(each.is_required for each in binned),
-        "worth": [each.worth * sum(each.cases) / rows for each in binned],
-        "freedom": [each.freedom for each in binned],
-    }
+def card_settings(problem: Problem, binned: list[Binned], rows: int) -> dict[str, Any]:
+    """What a learner must know of these bins, which were fitted on that many rows."""
+    worth = [each.worth * sum(each.cases) / rows for each in binned]
+    settings: dict[str, Any] = {"required": sum(each.is_required for each in binned)}
+    if not binned[0].is_fine:
+        return settings | {"worth": worth, "freedom": [each.freedom for each in binned]}
+    if problem.layout:
+        names = [each.inputs[0] for each in binned]
+        settings["pairs"] = [tuple(map(names.index, pair)) for pair in problem.layout.pairs]
+    return settings | {"classes": list(map(_classes, binned)), "tally": worth[0] if binned[0].is_tally else 1}
+
+
+def _classes(bins: Binned) -> Classes:
+    support = np.array(bins.cases) / bins.least
+    if bins.groups is not None:  # All other labels, which include those never seen.
+        support[bins.ordinary] = 0
+    return Classes(
+        support, bins.is_neutral, bins.ordinary, bool(bins.ranges), bins.direction, bins.is_by_hand, bins.is_significant
+    )
+
+
+def card_of(problem: Problem, blend: Blend, learned: np.ndarray) -> Scorecard:
+    """From a blend of one scorecard or one glass box, and the cases that it learned from."""
+    cases = learned[downsample(problem.y[learned], problem.most_held, problem.seed)[0]]
+    return Scorecard.of(blend, problem.spec.points, problem.encoder_data(problem.store, blend.inputs, cases))
 
 
 def _whole(node: Node) -> Node:
@@ -129,8 +149,9 @@ def vanished(problem: Problem, card: Scorecard, forced: list[Node], dropped: Map
         if not any(source in node.sources for node in scoring):
             own = [name for name in problem.candidates if source in nodes[name].sources]
             forms.setdefault(".".join(source), sorted(own, key=lambda name: name not in card.left_out))
+    otherwise = "it is not in the edited table" if problem.layout else "not among the strongest, which alone are binned"
     return {
-        name: reasons.get(own[0], "not among the strongest features, which alone are binned")
+        name: reasons.get(own[0], otherwise)
         if own
         else "it is constant, banned, like an id, or built on a feature under `monotone`, so it was not a candidate"
         for name, own in forms.items()

@@ -62,7 +62,12 @@ def choose(problem: Problem, train: np.ndarray, threads: int, is_past_deadline: 
     if cap := problem.spec.features.cap:
         kept, planned, capped = _capped(problem, kept, planned, ordered, cap)
         dropped |= capped
-    binned = characteristics(problem, kept) if any(each.view == "bins" for each in named_learners(problem.spec)) else []
+    binned = [
+        each
+        for learner in named_learners(problem.spec)
+        if learner.is_card
+        for each in characteristics(problem, kept, is_fine=learner.view == "classes")
+    ]
     return Choice(weight, bads, kept, place, planned, binned, ordered, dropped)
 
 

@@ -39,7 +39,12 @@ def design_of(parts: Split, targets: Targets, spec: Spec, planner: BudgetPlanner
     backtest = parts.folds[:1] if rules.distil else parts.folds
     # Forward folds never train on the latest cases, and a single model that ships as measured must be one fit.
     is_understated = parts.scheme == "forward" and len(parts.holdout) and rules.refit != "folds"
-    if is_understated or (is_single and not rules.distil and not rules.refit):
+    # An average of the folds' cards would be smoother than any card that can ship.
+    if (
+        is_understated
+        or (rules.is_scorecard and len(parts.holdout))
+        or (is_single and not rules.distil and not rules.refit)
+    ):
         backtest = [Fold(parts.development, everyone[:0])]
     repeats = len(targets) / len(np.unique(targets.entity))
     if rules.refit is not True:

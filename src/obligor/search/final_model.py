@@ -10,6 +10,7 @@ from obligor.model.blend import Blend
 from obligor.model.calibration import calibrate, ranked_as
 from obligor.model.policy import Scale
 from obligor.model.scorecard import Scorecard
+from obligor.search.characteristics import card_of
 from obligor.search.problem import Problem
 from obligor.search.result import SearchResult
 from obligor.validation.folds import Split
@@ -83,7 +84,8 @@ def final_model(problem: Problem, parts: Split, result: SearchResult) -> FinalMo
     shift = shift_to(rules.base_rate, unseen[current], targets.weight[current]) if rules.base_rate else 0.0
     blend, unseen, card = blend.rescaled(1, shift), unseen + shift, None
     if rules.is_scorecard:
-        card = Scorecard.of(blend, problem.spec.points, problem.store.matrix(blend.inputs, problem.some(current)))
+        card = card_of(problem, blend, learned)
+        card.check()
         blend = card.as_blend()
         # A card gives few distinct scores, so a cut-off must be found among its own.
         unseen[current] = ranked_as(problem.store.log_odds(blend, current), unseen[current])

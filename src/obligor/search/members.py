@@ -15,7 +15,7 @@ from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Fitted, Task
 from obligor.learners.shap import ShapView, fit_on_shap
 from obligor.model.blend import Member
-from obligor.search.characteristics import entry_settings
+from obligor.search.characteristics import card_settings
 from obligor.search.portfolio import Candidate
 from obligor.search.preparation import Prepared
 from obligor.search.problem import Problem, runs
@@ -139,8 +139,10 @@ def train(
         threads,
         is_past_deadline,
     )
-    if learner.view == "bins":
-        task.settings |= entry_settings(prepared.encoders, len(prepared.train))
+    if learner.is_card:
+        bins = prepared.bins(is_fine=learner.view == "classes")
+        task.settings |= card_settings(problem, list(bins.values()), len(prepared.train))
+        rows = rows[: len(bins)]  # Once fitted, it reads no others.
     task.sequences = prepared.sequences if learner.view == "sequences" else ()
     if learner.can_pretrain and prepared.unlabelled is not None:
         task.unlabelled = prepared.unlabelled[rows].T
@@ -183,8 +185,10 @@ def _data(
 def view_of(prepared: Prepared, candidate: Candidate) -> np.ndarray:
     """The rows of the prepared values that a candidate reads."""
     if (view := LEARNERS[candidate.learner].view) == "bins":
-        return prepared.binned
+        return np.array(list(prepared.bins(is_fine=False)))
     rows = prepared.ranked[: candidate.most_features]
+    if view == "classes":
+        return np.concatenate([list(prepared.bins(is_fine=True)), rows])
     ordered = sum(count * width for count, width in prepared.sequences) * (view == "sequences")
     last = np.arange(len(prepared.values) - ordered, len(prepared.values))
     return np.concatenate([rows, np.setdiff1d(prepared.required, rows), last])

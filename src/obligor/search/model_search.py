@@ -17,8 +17,11 @@ from obligor.execution.threads import share_cores
 from obligor.learners import LEARNERS
 from obligor.model.blend import Blend
 from obligor.model.calibration import calibrate
+from obligor.model.scorecard import Scorecard
 from obligor.search.ageing import ageing
 from obligor.search.blending import MOST_MEMBERS, blend, earns_place
+from obligor.search.challenger import glass_box
+from obligor.search.characteristics import card_of
 from obligor.search.design import Design
 from obligor.search.distillation import STUDENT, distil, distilling_seconds
 from obligor.search.members import Trained, Trial, affordable, train
@@ -254,7 +257,13 @@ class ModelSearch:
             return blend_of(members, level, {fold: self._prepared[fold] for fold in folds})
 
         leaving = {fold: self._prepared[fold] for fold in design.bags or self._folds}
-        card = next((trial for trial in self._trials if LEARNERS[trial.candidate.learner].view == "bins"), None)
+        challenger: Scorecard | None
+        card = next((trial for trial in self._trials if LEARNERS[trial.candidate.learner].is_card), None)
+        if card and not self.problem.spec.model.is_scorecard:
+            challenger = card_of(self.problem, fitted_in(self._folds[:1], [(card, 1.0)], 0.0), self._folds[0].train)
+        else:
+            backtest = {fold: self._prepared[fold] for fold in design.backtest}
+            challenger = glass_box(self.problem, self.split, chosen, intercept, backtest, self.planner)
         return SearchResult(
             entries=[self._entry(trial, shares.get(trial, 0.0)) for trial in self._trials],
             validation_cases=self._cases,
@@ -262,7 +271,7 @@ class ModelSearch:
             backtested=fitted_in(design.backtest),
             shipped=fitted_in(design.shipped),
             out_of_bag=intercept + out_of_bag(self.problem, chosen, leaving, is_averaged=design.shipped == design.bags),
-            challenger=fitted_in(self._folds[:1], [(card, 1.0)], 0.0) if card else None,
+            challenger=challenger,
             dropped=self._prepared[design.shipped[0]].dropped,
             ageing=ageing(self.problem, self._prepared[design.backtest[0]], self.split),
             work=work,

@@ -108,6 +108,7 @@ def _every_candidate(shape: Shape) -> list[Candidate]:
         Candidate("svm", "svm", {}, 0.7),
         Candidate("dart", "dart", light | {"learning_rate": 0.15, "drop_rate": 0.05}, 4.0),
         Candidate("scorecard", "scorecard", cost=0.5),
+        Candidate("gam", "gam", {"booster": light}, 3.0),
         # A weak feature costs a network time and accuracy, so each takes only the strongest.
         Candidate("node", "node", cost=8.0, most_features=80),
         Candidate("gru", "gru", cost=8.0, most_features=60),

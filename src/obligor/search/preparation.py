@@ -31,6 +31,8 @@ class Prepared:
     bads: int
     odds: float
     """How far leaving out cases, to stay within memory, raised the odds of bad."""
+    kept: list[str]
+    """The features that selection kept, strongest first."""
     plain: list[str]
     encoders: list[AnyEncoder]
     values: np.ndarray
@@ -40,7 +42,7 @@ class Prepared:
     required: np.ndarray
     """The rows that every member must take."""
     binned: np.ndarray
-    """The rows of weights of evidence, which only a scorecard takes."""
+    """The rows of weights of evidence and of classes, which only a scorecard or a glass box takes."""
     dropped: dict[str, str]
     unlabelled: np.ndarray | None = None
     """Like `values`, for cases with no outcome."""
@@ -59,6 +61,11 @@ class Prepared:
     def sequences(self) -> tuple[tuple[int, int], ...]:
         """The rows and width of each sequence. `values` ends with them, and only sequence learners take them."""
         return tuple(encoder.shape for encoder in self.encoders if isinstance(encoder, LatestRows))
+
+    def bins(self, *, is_fine: bool) -> dict[int, Binned]:
+        """By their row of `values`."""
+        binned = zip(self.binned.tolist(), (each for each in self.encoders if isinstance(each, Binned)), strict=True)
+        return {row: each for row, each in binned if each.is_fine == is_fine}
 
     def encode(self, problem: Problem, cases: np.ndarray) -> np.ndarray:
         values, inputs = np.empty((len(self.values), len(cases)), np.float32), self.inputs
@@ -124,6 +131,7 @@ def _build(problem: Problem, fold: Fold, choice: Choice, shared: dict[int, tuple
         weight=choice.weight[train],
         bads=choice.bads,
         odds=odds,
+        kept=kept,
         plain=plain,
         encoders=[encoder for encoder, _ in fitted],
         values=values,

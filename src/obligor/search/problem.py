@@ -17,6 +17,7 @@ from obligor.features.profile import HistoryProfile
 from obligor.features.rules import Rule
 from obligor.model.blend import Blend
 from obligor.model.calibration import ranked_as
+from obligor.model.layout import Layout
 from obligor.spec import Spec
 from obligor.validation.metrics import METRICS, Metric
 from obligor.validation.targets import Targets, representative
@@ -107,6 +108,8 @@ class Problem:
     """The cases with no outcome, where a learner pretrains on them."""
     earlier: tuple[np.ndarray, np.ndarray] | None = None
     """Where the features are an earlier model's: which cases it learned from, and its unseen log-odds for them."""
+    layout: Layout | None = None
+    """The only characteristics and pairs that a card may have, as an edited table gives them."""
 
     @property
     def y(self) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from obligor.execution.threads import share_cores
 from obligor.model.blend import Bag, Blend
 from obligor.model.calibration import ranked_as
+from obligor.model.scorecard import Scorecard
 from obligor.search.members import Trained, Trial
 from obligor.search.planner import Work
 from obligor.search.preparation import Prepared
@@ -45,8 +46,8 @@ class SearchResult:
     """On the same scale, until its own unseen scores calibrate it."""
     out_of_bag: np.ndarray
     """For every case, the log-odds from the members that left it out, or NaN if none did."""
-    challenger: Blend | None
-    """The largest fold's scorecard, if one was tried."""
+    challenger: Scorecard | None
+    """A card that has seen nothing of the hold-out, to set beside a blend."""
     dropped: dict[str, str]
     ageing: dict[str, float | None] | None
     work: Work

@@ -42,8 +42,12 @@ class Modelling(Strict):
     """Where networks train: `cpu`, `cuda`, or `auto` (CUDA when present). They always score on the CPU."""
     distil: bool = False
     """Ship one small booster that imitates the blend. The report then measures that booster."""
+    gam_size: int = Field(25, ge=1, le=100)
+    """The most characteristics in a glass box."""
+    gam_pairs: int = Field(5, ge=0, le=20)
+    """The most tables of two characteristics in a glass box."""
 
     @property
     def is_scorecard(self) -> bool:
-        """Whether a scorecard is the whole model, and not one member or a challenger."""
-        return self.learners == ["scorecard"]
+        """Whether a scorecard or a glass box is the whole model, and not one member or a challenger."""
+        return self.learners in (["scorecard"], ["gam"])
