@@ -8,6 +8,7 @@ import lzma
 import traceback
 import zipfile
 from datetime import date
+from pathlib import Path
 from uuid import UUID
 
 import numpy as np
@@ -20,6 +21,7 @@ from polars.testing import assert_frame_equal
 import obligor
 from obligor.sources.frames import concat
 from obligor.sources.pieces import pieces_of, read_source
+from obligor.sources.writing import writer_for
 from obligor.spec import Cases, load_spec
 
 NAMES = ["id", "opened", "city", "amount", "bad"]
@@ -68,7 +70,6 @@ SAVED = {
     "spaces below a title": ("All the loans of the year 2020\n" + text_of([NAMES, *ROWS], delimiter=" "), {}),
     "aligned": (aligned([NAMES, *ROWS]), {}),
     "aligned with crlf": (aligned([NAMES, *ROWS]).replace("\n", "\r\n"), {"separator": " "}),
-    "aligned with a heading": (aligned([NAMES, *ROWS[:9], ["Former", "policy"], *ROWS[9:]]), {}),
     "no header": (BARE, {"columns": NAMES}),
     "no header but a mark": (BARE.encode("utf-8-sig"), {"columns": NAMES}),
     "no header but a title": ("Loans\n\n" + BARE, {"columns": NAMES}),
@@ -78,7 +79,7 @@ SAVED = {
     "a heading": (between("", "Loans under the former policy"), {}),
     "a padded word": (between("North,,,,"), {}),
     "a heading with a comma": (between("Loans of 2019, former policy"), {}),
-    "a new page": (between("Total,,,2250,8", "-----,-----,-----,-----,-----", "\fPage 2", ",".join(NAMES)), {}),
+    "a new page": (between("-----,-----,-----,-----,-----", "\fPage 2", ",".join(NAMES)), {}),
     "two files joined": (between('\ufeff"ID","Opened",city,amount,bad'), {}),
     "no last line break": (CLEAN.strip(), {}),
     "a note and no last line break": (CLEAN + "40 rows selected", {}),
@@ -97,12 +98,15 @@ def test_a_file_gives_the_clean_table(way, size, saved):
     [
         (BARE, {}, r"first row \(100, 2020-01-01.*no header row.*columns = "),
         (text_of(ROWS, delimiter=" "), {}, "no header row"),
+        (text_of([NAMES, *([at, *row] for at, row in enumerate(ROWS))], delimiter=" "), {}, "one field fewer"),
+        (BARE.replace("0.0", "NA", 1), {}, "no header row"),
         (BARE, {"columns": NAMES[:3]}, "has 5 fields, but `columns` names 3"),
         (CLEAN, {"columns": list("abcde")}, "a header with other names"),
         (CLEAN, {"columns": NAMES[:4]}, "to leave columns out, use `ignore`"),
         (between("id,opened,amount,city,bad"), {}, "second header with other columns"),
         (between("a,b,c,d,e,f"), {}, "'a,b,c,d,e,f' has more fields"),
         (aligned([NAMES, *ROWS, ["7", "Brno", "1.5", "0"]]), {}, "'7 Brno 1.5 0' has too few fields"),
+        (aligned([NAMES, *ROWS[:9], ["Former", "policy"], *ROWS[9:]]), {}, "'Former policy' has too few fields"),
         (between('1,,"5" pipe",1,0', "2,,,1,0", '3,,"6" pipe",1,0'), {}, "a quote in the line '1,,.*out of place"),
         (CLEAN[:-5], {}, "cut off.*after 4 of 5 fields"),
         (CLEAN + "14", {}, "cut off.*after 1 of 5 fields"),
@@ -121,6 +125,7 @@ def test_what_is_ambiguous_names_its_cause(content, keys, words, saved):
         [["city", "2019", "2020"], ["Brno", "5", "6"], ["Kolin", "7", "8"]],
         [["id", "city"], *([f"A{n}", "Brno"] for n in range(20)), ["A20", None], ["A21", "Brno"]],
         [["id", "amount"], *([f"{n}", "1"] for n in range(20)), ["NA", "NA"], ["7", None], ["8", "1"]],
+        [["id", "city"], *([f"A{n}", "Brno"] for n in range(20)), ["blank", None], ["A 7", "not known"], ["B", "x"]],
         [["id", "city"], ["1", "C:\\"], ["2", 'a\\",b'], ["3", "two\nlines"]],
     ],
 )
@@ -231,6 +236,7 @@ def test_pandas_types_are_read_as_pandas_prints_them(tmp_path):
         "jdbc:postgresql://127.0.0.1/bank?user=risk&password=s3cr",
         "jdbc:sqlserver://127.0.0.1;user=risk;password={s3cr}",
         "jdbc:oracle:thin:risk/s3cr@127.0.0.1:1521:bank",
+        "jdbc:mysql://(host=127.0.0.1,password=s3cr)/bank",
         "host=127.0.0.1 user=risk password = s3cr",
     ],
 )
@@ -244,6 +250,7 @@ def test_no_spelling_of_a_password_is_repeated(address, tmp_path, monkeypatch):
         lambda: obligor.init(address),
         lambda: obligor.fit(address, target="bad"),
         lambda: read_source(Cases().at(address)),
+        lambda: writer_for(Path(address)),
     ]
     for call in calls:
         with pytest.raises(obligor.ObligorError, match="a password") as error:

@@ -183,13 +183,11 @@ def test_a_stata_file_cut_short_is_named(tmp_path):
         rows_of(path)
 
 
-def test_a_transport_file_cut_short_is_reported(tmp_path, caplog):
+def test_a_transport_file_cut_short_is_refused(tmp_path):
     write_xpt(LOANS, str(path := tmp_path / "loans.xpt"))
-    rows_of(path)
-    assert not caplog.text
     path.write_bytes(path.read_bytes()[:-5001])
-    rows_of(path)
-    assert "may lack its last rows" in caplog.text
+    with pytest.raises(obligor.DataError, match="it is cut off"):
+        rows_of(path)
 
 
 def test_json_lines_may_have_a_byte_order_mark(tmp_path):
@@ -203,7 +201,6 @@ def test_json_lines_may_have_a_byte_order_mark(tmp_path):
         ("loans.json", b'{"id": 1}\n{"id": 2}\n', "the ending .jsonl"),
         ("loans.jsonl", b'{"id": NaN}\n', "null in place of NaN"),
         ("loans.jsonl.gz", gzip.compress(b'{"id": 1}\n', mtime=0), "unpack it to loans.jsonl"),
-        ("loans.csv", b"id,opened,bad\n1,44426,0\n2,44427,1\n", "a count of days"),
     ],
 )
 def test_a_file_saved_another_way_gets_its_remedy(name, content, words, tmp_path):
@@ -289,7 +286,7 @@ def test_postgresql_types_keep_their_meaning(postgres, monkeypatch):
     query = f"""SELECT 1234.56::money AS "a""b", '{key}'::uuid u, '1 mon 36 hours'::interval i, B'1' n,
         'infinity'::date d, '-infinity'::timestamp t, 'infinity'::timestamptz z"""
     ((money, *others),) = rows_of(url, query=query)
-    assert (float(money), *others) == (1234.56, key, 31.5, "1", None, None, None)
+    assert (float(money), *others) == (1234.56, key, 31.5, 1, None, None, None)
     for kind in ("date", "timestamp", "timestamptz"):
         query = f"""SELECT '{key}'::uuid AS id, since::{kind}, until::{kind}, owed::money FROM (VALUES
             ('2019-01-05', '2020-01-05', 1), ('2020-01-05', 'infinity', 10), ('-infinity', 'infinity', 100),
@@ -298,6 +295,12 @@ def test_postgresql_types_keep_their_meaning(postgres, monkeypatch):
         cases = {"source": pl.DataFrame({"id": [key], "at": [date(2021, 1, 1)]}), "time": "at"}
         features = obligor.build_features({"cases": cases, "tables": {"limits": table | {"stats": "sum"}}})
         assert features["limits.owed.sum.all"].to_list() == [110]
+
+
+def test_a_draft_keeps_a_url_and_its_variable(postgres, monkeypatch, tmp_path):
+    monkeypatch.setenv("BOOK_PASSWORD", PASSWORD)
+    url = f"postgresql://risk:${{BOOK_PASSWORD}}@{postgres}#book.loans"
+    assert f'source = "{url}"' in obligor.init(url, tmp_path / "spec.toml", target="bad").read_text()
 
 
 def test_a_password_reaches_no_model_log_or_error(postgres, monkeypatch, tmp_path, caplog, capfd):

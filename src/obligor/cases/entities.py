@@ -8,6 +8,7 @@ import polars as pl
 from obligor.cases.profit import profit_of
 from obligor.features.profile import looks_like_id
 from obligor.tables.database import Database
+from obligor.tables.dates import shifted
 from obligor.tables.table import micros
 from obligor.validation.folds import periods
 from obligor.validation.targets import Targets
@@ -31,9 +32,8 @@ def codes_of(columns: list[pl.Series]) -> np.ndarray:
 def _feature_columns(database: Database) -> pl.DataFrame:
     """With NaN as null, since the two would count as different values."""
     cases = database.cases
-    return pl.DataFrame([c for name, c in cases.columns.items() if cases.schema.columns[name].is_feature]).fill_nan(
-        None
-    )
+    columns = [column for name, column in cases.columns.items() if cases.schema.columns[name].is_feature]
+    return pl.DataFrame(columns).fill_nan(None)
 
 
 def _crowded_share(codes: np.ndarray) -> float:
@@ -107,7 +107,7 @@ def _could_be_key(column: pl.Series) -> bool:
     """Whole numbers or codes without spaces, with many values, some of which repeat."""
     head = column.head(1000).drop_nulls()
     if column.dtype.is_float():
-        is_code = bool(len(head)) and not (head.to_numpy() % 1).any()
+        is_code = bool(len(head)) and (head == head.round()).all()
     else:
         is_code = not column.dtype.is_temporal() and not head.cast(pl.String).str.contains(" ").sum() > len(head) / 5
     return is_code and head.n_unique() > 20 and len(column) / 50 <= column.n_unique() < column.count()
@@ -158,7 +158,7 @@ def targets_of(database: Database, y: np.ndarray, weight: np.ndarray, entity: li
     targets = Targets.of(y, weight=weight, entity=alike, unit=unit, group=group, profit=profit_of(database, y))
     if cutoffs is None:
         return targets
-    matures = micros(cutoffs.dt.offset_by(spec.cases.horizon)) if spec.cases.horizon else None
+    matures = micros(shifted(cutoffs, spec.cases.horizon)) if spec.cases.horizon else None
     period = micros(periods(cutoffs, targets.rarer, spec.validation))
     return replace(targets, cutoff=micros(cutoffs), matures=matures, period=period)
 

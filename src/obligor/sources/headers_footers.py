@@ -12,9 +12,12 @@ from obligor.execution.progress import notice
 from obligor.sources.frames import fold
 
 _TOTAL_LABEL = r"(?i)^\s*(grand |sub)?(totals?|sum)\s*:?\s*$"
-_FIGURE = re.compile(r"(?=\D*\d)[\W\d]+([eET][\W\d]+Z?)?")  # A number, a date or a time.
-_PHRASE, _NO_DIGIT, _RULER = r"\p{L}\S*\s+\S|\S\s+\S*\p{L}", r"^\D*$", r"^\s*[-=_]{3,}\s*$"
-_RARE = 0.1  # A kind of cell is foreign to a column if a smaller share of it is of that kind.
+_FIGURE = re.compile(r"^\W*\d[\W\d]*([eET][\W\d]+Z?)?$")  # A number, a date or a time.
+_PHRASE = r"\p{L}\S*\s+\S|\S\s+\S*\p{L}"
+_NO_DIGIT = r"^\D+$"
+_UNKNOWN = re.compile(r"(?i)n/?a|nan|null|[-?.]")
+_RULER = "[-=_*+]{2,}"
+_RARE = 0.1
 
 Rows = Sequence[Sequence[str]]
 
@@ -26,6 +29,11 @@ def header_row(rows: Rows, width: int) -> int:
     return next((at for at, row in enumerate(rows) if len(row) >= width and filled[at] >= least), 0)
 
 
+def are_figures(column: pl.Series) -> bool:
+    """Whether a column of text holds numbers or dates, apart from a rare other cell."""
+    return bool(column.str.contains(_FIGURE.pattern).sum() > (1 - _RARE) * column.count())
+
+
 def _columns(row: Sequence[str], below: Rows) -> list[tuple[str, list[str]]]:
     """Each filled cell of a row, with the filled cells below it."""
     others = [other for other in below if other != row]
@@ -35,6 +43,7 @@ def _columns(row: Sequence[str], below: Rows) -> list[tuple[str, list[str]]]:
 def _titles(row: Sequence[str], below: Rows) -> list[str]:
     """The words of a row that stand over a column of figures, and so are no values of it."""
     words = [(cell, cells) for cell, cells in _columns(row, below) if not _FIGURE.fullmatch(cell) and cell not in cells]
+    words = [(cell, cells) for cell, cells in words if not _UNKNOWN.fullmatch(cell)]
     return [cell for cell, cells in words if sum(bool(_FIGURE.fullmatch(each)) for each in cells) > len(cells) / 2]
 
 
@@ -61,17 +70,19 @@ class Naming:
         shared = set(map(fold, row)).intersection(map(fold, self.columns))
         return len(shared) > min(len(row), len(self.columns)) / 2
 
+    def lacks_header(self, row: Sequence[str], below: Rows) -> bool:
+        """Whether neither the first row nor the spec names the columns."""
+        return not (self.columns or any(fold(cell) in self.mentioned for cell in row)) and looks_like_data(row, below)
+
     def given(self, row: Sequence[str], below: Rows) -> list[str] | None:
         """The columns' names if the table's first row is data, or None if that row is its header."""
         shown = ", ".join(row)[:60]
-        if not self.columns:
-            if not any(fold(cell) in self.mentioned for cell in row) and looks_like_data(row, below):
-                raise ValueError(
-                    f"its first row ({shown}) looks like data, so it seems to have no header row; add one, or name "
-                    f'its {len(row)} columns in the spec, as columns = ["id", "amount", ...]'
-                )
-            return None
-        if self.is_header(row):
+        if self.lacks_header(row, below):
+            raise ValueError(
+                f"its first row ({shown}) looks like data, so it seems to have no header row; add one, or name "
+                f'its {len(row)} columns in the spec, as columns = ["id", "amount", ...]'
+            )
+        if not self.columns or self.is_header(row):
             return None
         if _titles(row, below) and not any(map(_FIGURE.fullmatch, row)) and len(set(row)) == len(row):
             raise ValueError(f"its first row ({shown}) is a header with other names than `columns`; make them agree")
@@ -92,13 +103,13 @@ def column_names(header: Sequence[str]) -> list[str]:
     return named
 
 
-def only_data(frame: pl.DataFrame, path: Path, separator: str = ",", *, is_last: bool = True) -> pl.DataFrame:
+def only_data(frame: pl.DataFrame, path: Path, *, is_last: bool = True) -> pl.DataFrame:
     frame = _without_empty_rows(frame)
     frame = _without_footer(frame) if is_last else frame
     # A line of text would have left a blank or a word in every column of numbers.
     if frame.width < 2 or frame.dtypes[0] != pl.String or _has_full_column(frame):
         return frame
-    return _without_text(_without_repeated_headers(frame), path, separator)
+    return _without_text(_without_repeated_headers(frame), path)
 
 
 def _has_full_column(frame: pl.DataFrame) -> bool:
@@ -121,58 +132,45 @@ def _is_blank(column: pl.Series) -> pl.Series:
 
 
 def _without_repeated_headers(frame: pl.DataFrame) -> pl.DataFrame:
-    """Files that were joined end to end, and reports in pages, have their header again further down."""
-
-    def bare(cell: object) -> str:
-        return fold(str(cell).strip('\ufeff\f" '))
-
-    names = list(map(fold, frame.columns))
-    words = {name for name in names if not _FIGURE.fullmatch(name)}
-    spelled = "|".join(pl.escape_regex(word).replace("_", r"[\s_]+") for word in words)
-    is_name = rf'(?i)^[\s"\ufeff]*({spelled})[\s"]*$'
-    if not words or not (is_repeat := frame.to_series().str.contains(is_name).fill_null(False)).any():
+    """Files that were joined end to end, and reports in pages, have their header again, perhaps with a ruler."""
+    if any(kind != pl.String for kind in frame.dtypes):
         return frame
-    if names[1] in words:  # A value may equal a column's name, but hardly two in one row.
-        is_repeat &= frame.to_series(1).cast(pl.String).str.contains(is_name).fill_null(False)
-    for at in is_repeat.arg_true():
-        is_repeat[at] = is_same = (cells := list(map(bare, frame.row(at)))) == names
-        if not is_same and len(words.intersection(cells)) > max(1, len(names) / 2):
+    names = list(map(fold, frame.columns))
+    words = [name for name in names if not _FIGURE.fullmatch(name)]
+    spelled = "|".join([_RULER, *(pl.escape_regex(word).replace("_", r"[\s_]+") for word in words)])
+    is_name = rf'(?i)^[\s"\ufeff]*({spelled})[\s"]*$'
+    is_repeat = frame.to_series().str.contains(is_name).fill_null(False)
+    if is_repeat.any() and names[1] in words:  # A value may equal a column's name, but hardly two in one row.
+        is_repeat &= frame.to_series(1).str.contains(rf"{is_name}|^\W*$").fill_null(True)
+    for at in (found := is_repeat.arg_true()):
+        cells = [fold((cell or "").strip('\ufeff\f" ')) for cell in frame.row(at)]
+        is_repeat[at] = cells == names or not re.search(r"[^-=_*+]", "".join(cells))
+        if cells != names and len({*words} & {*cells}) > max(1, len(names) / 2):
             raise ValueError(
                 f"further down it has a second header with other columns ({', '.join(cells):.60}); "
                 "save each block of rows as a file of its own"
             )
-    return frame.filter(~is_repeat)
+    return frame.filter(~is_repeat) if len(found) else frame
 
 
-def _without_text(frame: pl.DataFrame, path: Path, separator: str) -> pl.DataFrame:
-    """Drop headings, rulers and subtotals between the rows: those whose every cell is foreign to its column."""
-    first = frame.to_series()
-    if not first.str.contains(r"^\D*$|\s").any() or not (suspects := _is_foreign(first)).any():
+def _without_text(frame: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """Drop the lines that hold only a heading. Any other line is data, however odd."""
+    first, *others = frame.get_columns()
+    is_text = others[-1].is_null()
+    for column in others:
+        is_text &= column.dtype == pl.String or column.is_null()
+    if not first.filter(is_text).str.contains(f"{_PHRASE}|{_NO_DIGIT}").any():
         return frame
-    is_total = suspects & first.str.contains(r"(?i)^\s*(grand |sub-?)?totals?\b").fill_null(False)
-    is_total &= first.str.contains(_NO_DIGIT).sum() < first.count() / 2  # Among names, it may be a company.
-    for column in frame.get_columns()[1:]:
-        if suspects.any():
-            suspects &= _is_blank(column) | _is_foreign(column)
-    for at in suspects.arg_true():
-        cells = [cell.strip() for cell in frame.row(at) if cell and cell.strip()]
-        # A row of markers for "unknown" is a case all the same.
-        is_prose = len(set(cells)) > 1 and bool(re.search(r"\w\s+\w", separator.join(cells)))
-        suspects[at] = len(cells) == 1 or is_prose or all(re.match(_RULER, cell) for cell in cells)
-    if (dropped := suspects | is_total).any():
-        example = first.filter(dropped)[0].strip()
-        notice(f"{path.name}: skipped {dropped.sum():,} of its lines as text and not data, such as {example!r:.60}.")
-    return frame.filter(~dropped)
-
-
-def _is_foreign(column: pl.Series) -> pl.Series:
-    """Whether each cell is a phrase, a ruler or without a digit, in a column where next to none are."""
-    found = pl.repeat(False, len(column), eager=True)
-    for kind in (_PHRASE, _NO_DIGIT, _RULER) if column.dtype == pl.String else ():
-        is_kind = column.str.contains(kind).fill_null(False)
-        if is_kind.sum() <= max(_RARE * column.count(), column.count() > 2):
-            found |= is_kind
-    return found
+    is_phrase = first.str.contains(_PHRASE).fill_null(False)
+    is_foreign = is_phrase & (is_phrase.sum() <= max(_RARE * first.count(), first.count() > 2))
+    is_text &= (is_foreign | first.str.contains(_NO_DIGIT).fill_null(False)) if are_figures(first) else is_foreign
+    for column in others:  # The commas of a sentence split it into fields that start with a space.
+        is_text &= _is_blank(column) | column.cast(pl.String).str.contains(r"^ .*\p{L}{2}")
+    if not is_text.any():
+        return frame
+    example = first.filter(is_text)[0].strip()
+    notice(f"{path.name}: skipped {is_text.sum():,} of its lines as text and not data, such as {example!r:.60}.")
+    return frame.filter(~is_text)
 
 
 def _without_footer(frame: pl.DataFrame) -> pl.DataFrame:

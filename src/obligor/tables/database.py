@@ -8,16 +8,18 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
-from obligor.spec import CASES, Spec
+from obligor.spec import CASES, DAY, Spec
 from obligor.spec.blocks import LookedUp, YearMonth
 from obligor.tables.dates import in_zone, zone_of
 from obligor.tables.expressions import CUTOFF, evaluate, inputs
 from obligor.tables.keys import comparable
 from obligor.tables.lookups import one_row_per_key
+from obligor.tables.outcomes import lack_outcomes
 from obligor.tables.parsing import ColumnParser
 from obligor.tables.roles import MADE_TIME, roles, with_inputs
 from obligor.tables.schema import Column, Schema
-from obligor.tables.table import Table, newest_of
+from obligor.tables.strays import bulk_end
+from obligor.tables.table import Table, micros, newest_of
 
 
 @dataclass
@@ -51,16 +53,15 @@ class Database:
         notes = []
         for name in (name for name in self.tables if name != CASES):
             table, time = self.tables[name], self.spec.tables[name].time
-            for column in dict.fromkeys(roles(self.spec, name).dates):
-                days, unit = table.by_day(column), table.schema.columns[column].precision
-                odd = {f"with a date inside a {unit}, where the rest are dated by {unit}": days.filter("finer")}
-                if column == time and len(days):
-                    end = newest_of(days["time"], days["rows"].to_numpy())
-                    odd[f"far beyond the table's end on {end.dt.date()[0]}"] = days.filter(pl.col("time") > end)
+            named = {column: f"column {column!r}" for column in roles(self.spec, name).dates}
+            if isinstance(time, YearMonth):
+                named[MADE_TIME] = f"columns {time.year!r} and {time.month!r}"
+            for column, where in named.items():
+                strays = _strays(table, column, is_clock=column in (time, MADE_TIME))
                 notes += [
-                    f"Table {name!r}, column {column!r} has {count:,} row{'s' * (count > 1)} {what}: "
+                    f"Table {name!r}, {where}: {count:,} row{'s' * (count > 1)} {what}: "
                     f"{', '.join(found['time'].unique().sort().head(3).dt.to_string('%F %T'))}{', ...' * (count > 3)}"
-                    for what, found in odd.items()
+                    for what, found in strays.items()
                     if (count := int(found["rows"].sum()))
                 ]
         return notes
@@ -68,6 +69,18 @@ class Database:
     def with_cases(self, rows: np.ndarray) -> Database:
         """A copy that has only these cases, and the same linked tables."""
         return replace(self, tables=self.tables | {CASES: self.cases.take(rows)}, ids=self.ids[rows], covered=None)
+
+
+def _strays(table: Table, column: str, *, is_clock: bool) -> dict[str, pl.DataFrame]:
+    """For each way of straying from the bulk of a column, the days that do."""
+    days, unit = table.by_day(column), table.schema.columns[column].precision
+    found = {f"with a date inside a {unit}, where the rest are dated by {unit}": days.filter("finer")}
+    if is_clock and len(days):
+        times, rows = micros(days["time"]), days["rows"].to_numpy()
+        end = newest_of(days["time"], rows)
+        found[f"far beyond the table's end on {end.dt.date()[0]}"] = days.filter(times > micros(end)[0])
+        found["over 20 years before the rest"] = days.filter(times < -bulk_end(-times, rows) - 20 * 365 * DAY)
+    return found
 
 
 class Typed(NamedTuple):
@@ -192,13 +205,22 @@ def _looked_up(spec: Spec, table: Table, other: Table, column: str) -> pl.Series
 
 
 def finish(database: Database, tables: list[Table], *, are_parts: bool = False) -> None:
-    """Merge the repeated keys of lookups, and refuse cases without a cutoff."""
+    """Merge the repeated keys of lookups, and drop or refuse cases without a cutoff."""
     for table in tables:
         if table.schema.is_lookup:
             keys = list(database.spec.tables[table.name].key.values())
             database.notes += one_row_per_key(table, keys, is_part=are_parts)
     if CASES in database.tables and (cutoffs := database.cutoffs) is not None and cutoffs.has_nulls():
-        raise DataError(
-            f"table 'cases', column {cutoffs.name!r}, row {cutoffs.is_null().arg_true()[0] + 1:,}: "
-            "the cutoff is blank; give every case one, or remove the row"
+        is_blank = cutoffs.is_null().to_numpy()
+        if len(needed := np.flatnonzero(is_blank & ~lack_outcomes(database.cases, database.spec.cases))):
+            raise DataError(
+                f"table 'cases', column {cutoffs.name!r}, row {needed[0] + 1:,}: "
+                "the cutoff is blank; give every case one, or remove the row"
+            )
+        note = (
+            f"Table 'cases' has {is_blank.sum():,} row{'s' * int(is_blank.sum() > 1)} with neither a cutoff nor an "
+            f"outcome, left out: the first is row {is_blank.argmax() + 1:,}."
         )
+        dated = database.with_cases(np.flatnonzero(~is_blank))
+        dated.cases.notes = [*database.cases.notes, note]
+        database.tables, database.ids, database.notes = dated.tables, dated.ids, [*database.notes, note]
