@@ -62,6 +62,11 @@ class Term:
         return np.asarray(np.append(middles, np.full(len(self.bins) - len(sizes), 0.5))[self.of])
 
 
+def _leniency(z: np.ndarray, weight: np.ndarray) -> float:
+    """The factor on the lowest bars, for centred log-odds. With few bads, even their whole spread is a small gain."""
+    return float(np.clip(weight @ z**2 / 200, 0.15, 1))
+
+
 def strongest(terms: list[Term], z: np.ndarray, weight: np.ndarray, required: int, most: int) -> list[int]:
     """The first `required` terms, then each time the one that explains most of what is left of `z`.
 
@@ -83,6 +88,7 @@ def strongest(terms: list[Term], z: np.ndarray, weight: np.ndarray, required: in
     shapes = np.concatenate([ranks, own, scaled([term.means(left, weight) for term in terms])])
     gram, pull = shapes @ shapes.T + 0.003 * np.eye(len(shapes)), (shapes @ target).astype(float)
     alone, is_significant = pull, np.array([term.classes.is_significant for term in terms])
+    entry = _ENTRY * _leniency(z, weight)
     rows, taken = np.arange(len(shapes)).reshape(3, -1).T, list[int]()
     while len(waiting := np.setdiff1d(np.arange(len(terms)), taken)) and len(taken) < max(most, required):
         at = rows[waiting]
@@ -90,7 +96,7 @@ def strongest(terms: list[Term], z: np.ndarray, weight: np.ndarray, required: in
         gains = (steps * pull[at]).sum(axis=1)
         # A term is doubtful if its outcomes alone show nothing, or if it would now point the other way.
         is_plausible = is_significant[waiting] & ((steps * alone[at]).sum(axis=1) > 0)
-        gains[gains < np.where(is_plausible, _ENTRY, _DOUBTFUL_ENTRY)] = 0
+        gains[gains < np.where(is_plausible, entry, _DOUBTFUL_ENTRY)] = 0
         if len(taken) >= required and not gains.any():
             break
         best = 0 if len(taken) < required else int(gains.argmax())
@@ -144,10 +150,11 @@ class Tables:
 
     def coarsen(self) -> None:
         """Merge each term's classes into a few bins, which are monotone unless that clearly fits worse."""
+        distinct = _DISTINCT * _leniency(self.z, self.weight)
         for at, term in enumerate(self.terms):
             if term.classes.ordinary > 1:
                 self.solve(_SMOOTHING)
-                _coarsen(term, *self._alone(at))
+                _coarsen(term, *self._alone(at), distinct)
         self.settle()
 
     def settle(self) -> None:
@@ -209,7 +216,7 @@ def cells_of(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.where((rows[:, None] < 0) | (columns < 0), cells.max() + 1, cells)
 
 
-def _coarsen(term: Term, sizes: np.ndarray, means: np.ndarray) -> None:
+def _coarsen(term: Term, sizes: np.ndarray, means: np.ndarray, distinct: float) -> None:
     from scipy.optimize import isotonic_regression
 
     classes = term.classes
@@ -217,7 +224,7 @@ def _coarsen(term: Term, sizes: np.ndarray, means: np.ndarray) -> None:
     sizes, means, support = sizes[order], means[order], classes.support[order]
 
     def merged(starts: np.ndarray) -> np.ndarray:
-        return starts if classes.is_by_hand else _merged(sizes, means, support, starts, _MOST_BINS, _DISTINCT)
+        return starts if classes.is_by_hand else _merged(sizes, means, support, starts, _MOST_BINS, distinct)
 
     def explained(starts: np.ndarray) -> float:
         return float((np.add.reduceat(sizes * means, starts) ** 2 / np.add.reduceat(sizes, starts)).sum())
