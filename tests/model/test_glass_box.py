@@ -3,6 +3,7 @@
 import math
 import sqlite3
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -119,3 +120,24 @@ def test_a_default_fit_with_time_to_spare_reports_one_and_ships_the_same_blend(c
     assert "This is the challenger" in timed.documents["report.html"].decode()
     (note,) = (note for note in timed.summary["notes"] if note.startswith("A glass box"))
     assert float(note.split("AUROC of ")[1][:6]) == pytest.approx(timed.summary["headline"]["auroc"], abs=0.03)
+
+
+def test_an_applicants_earlier_outcomes_can_be_a_characteristic():
+    """Simulated people come back under new ids, and only their details show it."""
+    rng = np.random.default_rng(2)
+    who, (own_risk, *details) = rng.integers(500, size=6000), rng.normal(size=(4, 500))
+    day = np.datetime64("2020-01-01") + np.sort(rng.integers(1000, size=6000))
+    truth = expit(-1.5 + 1.5 * own_risk[who])
+    columns = {f"detail_{name}": values[who].round(2) for name, values in zip("abc", details, strict=True)}
+    cases = pl.DataFrame({"id": range(6000), "day": day, **columns, "bad": rng.random(6000) < truth})
+    spec = flat_spec(cases[:5000], {"time": "day", "horizon": "1mo"}, features={"without": "pairs"})
+    model, new = obligor.fit(spec | {"decision": {"approval_rate": 0.7}}, learners=["gam"], work=1), cases[5000:]
+    card, scores = model.manifest.scorecard, model.predict(new, reasons=True)
+    assert card.table()["feature"][0] == "cases.same_details.outcomes" and model.manifest.holds_training_rows
+    # Had any case seen its own outcome, the backtest would be far above this.
+    assert model.summary["headline"]["auroc"] < roc_auc_score(new["bad"], scores["probability"]) + 0.04
+    assert roc_auc_score(new["bad"], scores["probability"]) > roc_auc_score(new["bad"], truth[5000:]) - 0.08
+    assert scores["probability"].mean() == pytest.approx(truth[5000:].mean(), rel=0.15)
+    assert (scores["decision"] == "approve").mean() == pytest.approx(0.7, abs=0.06)
+    with duckdb.connect().register("features", obligor.build_features(model, new)) as database:
+        assert database.sql(card.sql(["id"])).pl()["points"].to_list() == scores["points"].to_list()

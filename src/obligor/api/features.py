@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -95,7 +96,7 @@ def planned(
         engine = spec.plan.open(cases, tables, allow_stale=allow_stale, context=context)
         job = FeatureJob(engine, spec.plan.features, spec.plan.program)
         if spec.manifest.scorecard:  # Its SQL reads this table, and must give the same points.
-            job.program, job.to_frame = spec.program, spec.screen.replaced
+            job.program, job.to_frame = spec.program, partial(spec.manifest.scorecard.features, spec.screen)
     elif cases is not None or tables:
         raise SpecError("other cases or tables go with a model; with a spec, change its sources")
     else:

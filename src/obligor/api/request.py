@@ -1,7 +1,6 @@
 """What a fit was asked for, checked before any data is read."""
 
 from collections.abc import Iterator, Mapping
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from obligor.drafting import draft_spec
 from obligor.drafting.draft import Asker, leave_open
 from obligor.errors import SpecError, did_you_mean, needs_extra
 from obligor.features.proposal import chosen_families
-from obligor.learners import LEARNERS, has_neural_extra, named_learners
+from obligor.learners import LEARNERS, has_neural_extra
 from obligor.search.selection import STEPS
 from obligor.spec import Spec, load_spec
 from obligor.spec.loading import open_questions
@@ -49,8 +48,6 @@ def check_choices(spec: Spec) -> None:
         problems.append("model.learners: name at least one")
     elif spec.model.monotone and learners and not any(learner.can_be_monotone for learner in learners):
         problems.append("model.monotone: none of the chosen learners can keep a constraint; add lightgbm")
-    if any(learner.view == "bins" for learner in named_learners(spec)) and not find_spec("optbinning"):
-        problems.append(needs_extra("the scorecard learner", "scorecard"))
     if spec.model.is_scorecard and spec.model.refit == "folds":
         problems.append(
             "model.refit: a scorecard is one table, so it cannot be an average of the folds'; use true or false"
@@ -66,7 +63,7 @@ def _network_problems(spec: Spec) -> Iterator[str]:
     for name in rules.shap:
         if name not in LEARNERS:
             yield f"model.shap: {name!r} is unknown; {did_you_mean(name, LEARNERS)}"
-        elif LEARNERS[name].view == "bins":
+        elif LEARNERS[name].is_card:
             yield "model.shap: a scorecard's points are for the bins of features; leave it out"
     if rules.shap and rules.monotone:
         yield "model.shap: a learner on SHAP values cannot keep the `monotone` constraints; drop one of the two keys"

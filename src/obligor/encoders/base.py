@@ -1,5 +1,6 @@
 """What every fitted feature takes and gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from obligor.engine.core import Matrix
 from obligor.engine.links import numbered
+from obligor.features.plan import Field, Node
 from obligor.validation.targets import Targets
 
 
@@ -60,6 +62,20 @@ class Encoder(BaseModel):
     def origins(self) -> dict[str, str]:
         """For each output that is only another form of a feature, that feature."""
         return dict.fromkeys(self.outputs, self.stands_for) if self.stands_for else {}
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Stand-ins for its outputs, by which a later encoder can read them from a matrix."""
+        return [Field(table, rest) for table, _, rest in (name.partition(".") for name in self.outputs)]
+
+    def beside(self, matrix: Matrix, values: np.ndarray) -> Matrix:
+        """The matrix with these values of its outputs added."""
+        joined = np.concatenate([matrix.values, values], dtype=np.float32)
+        return Matrix([*matrix.nodes, *self.nodes], joined, matrix.levels)
+
+    def feeds(self, encoders: Sequence[Encoder]) -> bool:
+        """Whether one of these reads its output, as a glass box's bins may read earlier outcomes."""
+        return self.is_point_in_time and any(name in each.inputs for name in self.outputs for each in encoders)
 
     def fit(self, train: EncoderData) -> Self:
         return self

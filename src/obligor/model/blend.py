@@ -65,7 +65,7 @@ class Bag(BaseModel):
 
     @property
     def inputs(self) -> list[str]:
-        return list(dict.fromkeys([*self.plain, *(name for encoder in self.encoders for name in encoder.inputs)]))
+        return features_read(self.plain, self.encoders)
 
     @cached_property
     def _rows(self) -> list[np.ndarray]:
@@ -147,12 +147,18 @@ class Blend(BaseModel):
         return Blend(bags=list(map(refitted, self.bags)), intercept=self.intercept)
 
 
+def features_read(plain: list[str], encoders: list[AnyEncoder]) -> list[str]:
+    made = {name for encoder in encoders if encoder.is_point_in_time for name in encoder.outputs}
+    return list(dict.fromkeys([*plain, *(name for each in encoders for name in each.inputs if name not in made)]))
+
+
 def encode(matrix: Matrix, plain: list[str], encoders: list[AnyEncoder]) -> np.ndarray:
-    """The plain features, then the encoders' outputs, one row each."""
-    rows = [
-        matrix.values[[matrix.row_of[name] for name in plain]],
-        *(encoder.transform(matrix) for encoder in encoders),
-    ]
+    """The plain features, then the encoders' outputs, one row each. An output that the matrix holds is not added."""
+    rows = [matrix.values[[matrix.row_of[name] for name in plain]]]
+    for encoder in encoders:
+        rows.append(encoder.transform(matrix))
+        if encoder.feeds(encoders) and encoder.outputs.keys().isdisjoint(matrix.row_of):
+            matrix = encoder.beside(matrix, rows[-1])
     return finite(np.concatenate(rows, dtype=np.float32))
 
 

@@ -7,14 +7,17 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
+from obligor.encoders.applicants import SameApplicant
 from obligor.encoders.base import EncoderData
 from obligor.encoders.bins import LEVEL, Binned
 from obligor.encoders.crossed import BY, Crossed
+from obligor.engine.core import Matrix
 from obligor.errors import SpecError
 from obligor.features.plan import Node
 from obligor.learners.gam import Gam
 from obligor.learners.stepwise import MOST_INFLATION, Stepwise, Verdict
 from obligor.model.blend import Bag, Blend, Member
+from obligor.model.screening import Screen
 from obligor.spec.settings import Points
 
 _ALIKE = "its bins all score alike, as they are too thin, run against `monotone`, or differ by under a point"
@@ -65,6 +68,8 @@ class Scorecard(BaseModel):
     scale: Points
     pairs: list[Crossed] = []
     """Their values are points, of which 0 is neutral."""
+    fitted: list[SameApplicant] = []
+    """What makes the characteristics that are earlier outcomes."""
     learner: str = "scorecard"
     left_out: dict[str, str] = {}
     """Why each other feature that was binned earns no points."""
@@ -83,6 +88,8 @@ class Scorecard(BaseModel):
             assert isinstance(fitted, Stepwise)
             card, intercept = _regression(fitted, binned, scale, member.weight, train), float(fitted.weights[-1])
         card._round(scale.offset - scale.factor * (member.weight * intercept + blend.intercept))
+        binned = [each.bins for each in card.characteristics]
+        card.fitted = [each for each in bag.encoders if isinstance(each, SameApplicant) and each.feeds(binned)]
         return card
 
     def _round(self, base: float) -> None:
@@ -127,7 +134,10 @@ class Scorecard(BaseModel):
         member = Member(
             name=self.learner, learner="scorecard", columns=columns, weight=-1 / self.scale.factor, saved=adding.save()
         )
-        return Blend(bags=[Bag(encoders=encoders, members=[member])], intercept=self.scale.offset / self.scale.factor)
+        return Blend(
+            bags=[Bag(encoders=[*self.fitted, *encoders], members=[member])],
+            intercept=self.scale.offset / self.scale.factor,
+        )
 
     def table(self, nodes: Mapping[str, Node] | None = None) -> pl.DataFrame:
         """One row for each bin. Given the features' `nodes`, a last column describes each in words."""
@@ -136,10 +146,22 @@ class Scorecard(BaseModel):
         is_whole = not (table[counts].to_numpy() % 1).any()
         return table.with_columns(pl.col(counts).cast(pl.Int64)) if is_whole else table
 
+    def features(self, screen: Screen, matrix: Matrix) -> pl.DataFrame:
+        """What its SQL reads. A value that is far out of range has its stand-in."""
+        frame, screened = screen.replaced(matrix), screen(matrix) if self.fitted else None
+        for each in self.fitted:
+            (values,) = each.transform(matrix).astype(np.float32)
+            if screened and screened.neutral:
+                values[list(screened.flags)] = each.transform(screened.neutral)[0]
+            frame = frame.with_columns(pl.Series(next(iter(each.outputs)), values))
+        return frame
+
     def _rows(self, nodes: Mapping[str, Node] | None) -> Iterator[dict[str, Any]]:
+        made = {name: said for each in self.fitted for name, said in each.outputs.items()}
+
         def rows(bins: Binned | Crossed, names: list[str], woe: list[Any], **about: Any) -> Iterator[dict[str, Any]]:
             if nodes:
-                about["description"] = f",{BY}".join(nodes[name].description for name in names)
+                about["description"] = f",{BY}".join(made.get(name) or nodes[name].description for name in names)
             for own in zip(bins.labels, bins.cases, bins.bads, woe, map(int, bins.values), strict=True):
                 own_columns = dict(zip(("bin", "cases", "bads", "WoE", "points"), own, strict=True))
                 yield {"feature": BY.join(names)} | own_columns | about

@@ -12,7 +12,7 @@ from obligor.learners.gam import Gam
 from obligor.learners.protocol import Data, Task
 from obligor.model.blend import Bag, Blend, Member, encode
 from obligor.model.scorecard import Scorecard
-from obligor.search.characteristics import card_of, card_settings, characteristics
+from obligor.search.characteristics import as_known_then, card_of, card_settings, characteristics
 from obligor.search.cluster_weights import cluster_weights
 from obligor.search.planner import BudgetPlanner
 from obligor.search.preparation import Prepared
@@ -45,7 +45,7 @@ def glass_box(
         step("Fitting a glass box as a challenger")
         with suppress(KeyboardInterrupt):  # The blend is finished, and must not be lost.
             taught = intercept + _taught(chosen, backtest, cases)
-            return _imitation(problem, next(iter(backtest.values())), cases, taught)
+            return _imitation(problem, next(iter(backtest.values())), learned, cases, taught)
     return None
 
 
@@ -60,12 +60,16 @@ def _taught(chosen: Chosen, backtest: dict[Fold, Prepared], cases: np.ndarray) -
     return np.asarray(total / count)
 
 
-def _imitation(problem: Problem, prepared: Prepared, cases: np.ndarray, taught: np.ndarray) -> Scorecard:
+def _imitation(
+    problem: Problem, prepared: Prepared, learned: np.ndarray, cases: np.ndarray, taught: np.ndarray
+) -> Scorecard:
     # Nobody asked for this card, so a fault in the bins by hand must not stop the fit.
     problem = replace(problem, spec=problem.spec.model_copy(update={"scorecard": ScorecardRules()}))
-    planned, store = characteristics(problem, prepared.kept, is_fine=True), problem.store
+    sources = [each for each in prepared.encoders if each.is_point_in_time]
+    planned, store = characteristics(problem, prepared.kept, sources, is_fine=True), problem.store
     store.add(nodes := [node for _, own in planned for node in own])
-    train = problem.encoder_data(store, list(dict.fromkeys(node.name for node in nodes)), cases)
+    names = list(dict.fromkeys(node.name for node in nodes))
+    train = as_known_then(problem, names, [*sources, *(each for each, _ in planned)], learned, cases)
     binned = [each.fit(train) for each, _ in planned if isinstance(each, Binned)]
     weight = (problem.fit_weight * cluster_weights(problem, cases))[cases]
     data = Data(encode(train.matrix, [], list(binned)).T, train.y, weight / weight.mean())
@@ -73,7 +77,7 @@ def _imitation(problem: Problem, prepared: Prepared, cases: np.ndarray, taught: 
     saved = Gam.imitating(taught, Task(data, settings=settings)).save()
     columns = [name for each in binned for name in each.outputs]
     member = Member(name="gam", learner="gam", columns=columns, weight=1, saved=saved)
-    return card_of(problem, Blend(bags=[Bag(encoders=list(binned), members=[member])], intercept=0), cases)
+    return card_of(problem, Blend(bags=[Bag(encoders=[*sources, *binned], members=[member])], intercept=0), cases)
 
 
 def what_the_blend_buys(problem: Problem, card: Scorecard, holdout: np.ndarray, log_odds: np.ndarray) -> str:

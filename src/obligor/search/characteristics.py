@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from obligor.cases.entities import codes_of
+from obligor.encoders import AnyEncoder
+from obligor.encoders.base import EncoderData
 from obligor.encoders.bins import Binned, as_edge
 from obligor.encoders.declared import Planned
 from obligor.errors import SpecError
@@ -25,9 +27,13 @@ from obligor.validation.targets import downsample
 _OFFERED, _OFFERED_FINE = 36, 80
 
 
-def characteristics(problem: Problem, ranked: list[str], *, is_fine: bool) -> list[Planned]:
-    """Those that must enter come first: the ones binned by hand, and the forced ones. A glass box's are fine."""
-    nodes, spec, layout = problem.store.nodes, problem.spec, problem.layout
+def characteristics(problem: Problem, ranked: list[str], fitted: list[AnyEncoder], *, is_fine: bool) -> list[Planned]:
+    """Those that must enter come first: the ones binned by hand, and the forced ones.
+
+    A glass box's are fine. Of the `fitted` features, it may also take the outcomes of an applicant's earlier cases.
+    """
+    made = {node.name: node for each in fitted if each.is_point_in_time and is_fine for node in each.nodes}
+    nodes, spec, layout, ranked = problem.store.nodes | made, problem.spec, problem.layout, [*made, *ranked]
     given, where = (layout.bins, "--bins") if layout else (spec.scorecard.bins, "scorecard.bins")
     by_hand = {node: bins for name, bins in given.items() for node in find_features([name], nodes, where)}
     required = dict.fromkeys([*by_hand, *map(_whole, () if layout else _forced(problem))])
@@ -38,17 +44,17 @@ def characteristics(problem: Problem, ranked: list[str], *, is_fine: bool) -> li
     planned: list[Planned] = []
     is_tally = _is_tally(problem)
     for node in [*required, *others]:
-        flags = _flags(problem, node)
+        flags = [] if node.name in made else _flags(problem, node)
         binned = Binned(
             inputs=[node.name, *(flag.name for flag in flags)],
             sentinels=[float(flag.value) for flag in flags],
-            direction=problem.monotone.get(node.name, 0),
+            direction=problem.monotone.get(node.name, int(node.name in made)),
             is_required=node in required,
             is_tally=is_tally,
             is_fine=is_fine,
             **(_by_hand(node, by_hand[node]) if node in by_hand else {}),
         )
-        planned.append((binned, [node, *flags]))
+        planned.append((binned, [] if node.name in made else [node, *flags]))
     return planned
 
 
@@ -76,7 +82,22 @@ def _classes(bins: Binned) -> Classes:
 def card_of(problem: Problem, blend: Blend, learned: np.ndarray) -> Scorecard:
     """From a blend of one scorecard or one glass box, and the cases that it learned from."""
     cases = learned[downsample(problem.y[learned], problem.most_held, problem.seed)[0]]
-    return Scorecard.of(blend, problem.spec.points, problem.encoder_data(problem.store, blend.inputs, cases))
+    train = as_known_then(problem, blend.inputs, blend.bags[0].encoders, learned, cases)
+    return Scorecard.of(blend, problem.spec.points, train)
+
+
+def as_known_then(
+    problem: Problem, names: list[str], encoders: list[AnyEncoder], among: np.ndarray, cases: np.ndarray
+) -> EncoderData:
+    """These features of some of the cases `among` which earlier outcomes are found, and those outcomes.
+
+    A fitted encoder would show each of its training cases its own.
+    """
+    data, among = problem.encoder_data(problem.store, names, cases), np.sort(among)
+    for each in (each for each in encoders if each.feeds(encoders)):
+        values = each.fit_transform(problem.encoder_data(problem.store, each.inputs, among))[1]
+        data.matrix = each.beside(data.matrix, values[:, np.searchsorted(among, cases)])
+    return data
 
 
 def _whole(node: Node) -> Node:
@@ -140,7 +161,8 @@ def _is_derived(problem: Problem, node: Node) -> bool:
 
 def vanished(problem: Problem, card: Scorecard, forced: list[Node], dropped: Mapping[str, str]) -> dict[str, str]:
     """Why each forced, derived or hand-binned feature earns no points. `dropped` are selection's reasons."""
-    nodes, reasons = problem.store.nodes, {**dropped, **card.left_out}
+    made = {node.name: node for each in card.fitted for node in each.nodes}
+    nodes, reasons = problem.store.nodes | made, {**dropped, **card.left_out}
     scoring = [nodes[each.bins.inputs[0]] for each in card.characteristics if each.bins.inputs[0] not in card.left_out]
     named = [each.bins.inputs[0] for each in card.characteristics if each.bins.is_by_hand]
     named += [*(_whole(node).name for node in forced), *problem.spec.features.combine]

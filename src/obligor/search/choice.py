@@ -66,7 +66,7 @@ def choose(problem: Problem, train: np.ndarray, threads: int, is_past_deadline: 
         each
         for learner in named_learners(problem.spec)
         if learner.is_card
-        for each in characteristics(problem, kept, is_fine=learner.view == "classes")
+        for each in characteristics(problem, kept, [each for each, _ in planned], is_fine=learner.view == "classes")
     ]
     return Choice(weight, bads, kept, place, planned, binned, ordered, dropped)
 

@@ -10,7 +10,7 @@ from obligor.model.blend import Blend
 from obligor.model.calibration import calibrate, ranked_as
 from obligor.model.policy import Scale
 from obligor.model.scorecard import Scorecard
-from obligor.search.characteristics import card_of
+from obligor.search.characteristics import as_known_then, card_of
 from obligor.search.problem import Problem
 from obligor.search.result import SearchResult
 from obligor.validation.folds import Split
@@ -88,7 +88,8 @@ def final_model(problem: Problem, parts: Split, result: SearchResult) -> FinalMo
         card.check()
         blend = card.as_blend()
         # A card gives few distinct scores, so a cut-off must be found among its own.
-        unseen[current] = ranked_as(problem.store.log_odds(blend, current), unseen[current])
+        matrix = as_known_then(problem, blend.inputs, blend.bags[0].encoders, everyone, current).matrix
+        unseen[current] = ranked_as(blend.log_odds(matrix), unseen[current])
     _check_level(problem, blend, unseen, current)
     scale = Scale.of(problem.spec, targets[current], unseen[current], shift)
     return FinalModel(blend, card, unseen, learned, current, scale, shift)

@@ -1,7 +1,7 @@
 """Turn one fold's training cases into learners' inputs. All that reads the target here reads only theirs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from obligor.encoders.groups import Frequency
 from obligor.encoders.sequences import LatestRows
 from obligor.errors import DataError
 from obligor.execution.threads import share_cores
-from obligor.model.blend import encode, finite
+from obligor.model.blend import encode, features_read, finite
 from obligor.search.choice import Choice, choose
 from obligor.search.problem import Problem, Store, runs
 from obligor.tables.table import micros
@@ -55,7 +55,7 @@ class Prepared:
 
     @property
     def inputs(self) -> list[str]:
-        return list(dict.fromkeys([*self.plain, *(name for encoder in self.encoders for name in encoder.inputs)]))
+        return features_read(self.plain, self.encoders)
 
     @property
     def sequences(self) -> tuple[tuple[int, int], ...]:
@@ -107,12 +107,15 @@ def _build(problem: Problem, fold: Fold, choice: Choice, shared: dict[int, tuple
     ]
     encoders = list({(encoder.type, *encoder.inputs, *encoder.outputs): encoder for encoder in encoders}.values())
     encoders += [encoder for encoder, _ in [*choice.binned, *ordered]]
-    fitted = [
-        (shared[id(each)][0], shared[id(each)][1][:, train])
-        if id(each) in shared
-        else each.fit_transform(problem.encoder_data(store, each.inputs, train))
-        for each in encoders
-    ]
+    fitted: list[tuple[AnyEncoder, np.ndarray]] = []
+    for each in encoders:
+        if id(each) in shared:
+            fitted.append((shared[id(each)][0], shared[id(each)][1][:, train]))
+        elif source := next((pair for pair in fitted if pair[0].feeds([each])), None):
+            data = problem.encoder_data(store, [], train)
+            fitted.append(each.fit_transform(replace(data, matrix=source[0].beside(data.matrix, source[1]))))
+        else:
+            fitted.append(each.fit_transform(problem.encoder_data(store, each.inputs, train)))
     plain = [name for name in kept if not store.nodes[name].is_categorical]
     values = finite(np.concatenate([store.matrix(plain, train).values, *(out for _, out in fitted)], dtype=np.float32))
     if not (flat := len(values) - sum(len(nodes) for _, nodes in ordered)):
@@ -142,7 +145,10 @@ def _build(problem: Problem, fold: Fold, choice: Choice, shared: dict[int, tuple
     )
     prepared.unseen = prepared.encode(problem, fold.valid)
     for encoder, out in shared.values():
-        prepared.unseen[[prepared.columns.index(name) for name in encoder.outputs]] = out[:, fold.valid]
+        matrix = encoder.beside(store.matrix([], fold.valid), out[:, fold.valid])
+        fed = [(each, each.transform(matrix)) for each in prepared.encoders if encoder.feeds([each])]
+        for each, own in [(encoder, matrix.values), *fed]:
+            prepared.unseen[[prepared.columns.index(name) for name in each.outputs]] = own
     if problem.unlabelled:
         prepared.unlabelled = _unlabelled(problem, problem.unlabelled, prepared, is_final)
     return prepared

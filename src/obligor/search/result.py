@@ -65,6 +65,8 @@ def blend_of(chosen: Chosen, intercept: float, prepared: dict[Fold, Prepared]) -
         ]
         members = [fit.member(own, weight) for fit, weight in fits]
         used = {name for member in members for name in member.columns}
+        read = [each for each in own.encoders if used.intersection(each.outputs)]
+        used.update(name for each in own.encoders if each.feeds(read) for name in each.outputs)
         bags.append(Bag(encoders=[each for each in own.encoders if used.intersection(each.outputs)], members=members))
         intercept += sum(fit.offset * weight for fit, weight in fits)
     return Blend(bags=bags, intercept=intercept)
