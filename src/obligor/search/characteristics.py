@@ -1,62 +1,103 @@
 """The features that a scorecard may choose from, each to be binned, and why one that was asked for is not in it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from obligor.cases.entities import codes_of
 from obligor.encoders import AnyEncoder
+from obligor.encoders.base import EncoderData
 from obligor.encoders.bins import Binned, as_edge
 from obligor.encoders.declared import Planned
 from obligor.errors import SpecError
 from obligor.features.declared import find_features
 from obligor.features.plan import Field, Node, Probe
 from obligor.features.proposal import is_banned
+from obligor.learners.tables import Classes
+from obligor.model.blend import Blend
 from obligor.model.scorecard import Scorecard
 from obligor.search.problem import Problem
 from obligor.spec import CASES
 from obligor.tables.parsing import ColumnParser, matches
 from obligor.tables.text import label
+from obligor.validation.targets import downsample
 
-_OFFERED = 36
+_OFFERED, _OFFERED_FINE = 36, 80
 
 
-def characteristics(problem: Problem, ranked: list[str]) -> list[Planned]:
-    """Those that must enter come first: the ones binned by hand, and the forced ones."""
-    nodes, rules = problem.store.nodes, problem.spec.scorecard
-    by_hand = {
-        node: bins for name, bins in rules.bins.items() for node in find_features([name], nodes, "scorecard.bins")
-    }
-    required = dict.fromkeys([*by_hand, *map(_whole, _forced(problem))])
-    others = [node for node in dict.fromkeys(_whole(nodes[name]) for name in ranked) if node not in required]
-    most = max(_OFFERED, 2 * rules.size)
+def characteristics(problem: Problem, ranked: list[str], fitted: list[AnyEncoder], *, is_fine: bool) -> list[Planned]:
+    """Those that must enter come first: the ones binned by hand, and the forced ones.
+
+    A glass box's are fine. Of the `fitted` features, it may also take the outcomes of an applicant's earlier cases.
+    """
+    made = {node.name: node for each in fitted if each.is_point_in_time and is_fine for node in each.nodes}
+    nodes, spec, layout, ranked = problem.store.nodes | made, problem.spec, problem.layout, [*made, *ranked]
+    given, where = (layout.bins, "--bins") if layout else (spec.scorecard.bins, "scorecard.bins")
+    by_hand = {node: bins for name, bins in given.items() for node in find_features([name], nodes, where)}
+    required = dict.fromkeys([*by_hand, *map(_whole, () if layout else _forced(problem))])
+    offered = dict.fromkeys(_whole(nodes[name]) for name in ranked if not layout)
+    others = [node for node in offered if node not in required]
+    most = max(_OFFERED_FINE, 2 * spec.model.gam_size) if is_fine else max(_OFFERED, 2 * spec.scorecard.size)
     others = [*others[:most], *(node for node in others[most:] if _is_derived(problem, node))]
     planned: list[Planned] = []
     is_tally = _is_tally(problem)
     for node in [*required, *others]:
-        flags = _flags(problem, node)
+        flags = [] if node.name in made else _flags(problem, node)
         binned = Binned(
             inputs=[node.name, *(flag.name for flag in flags)],
             sentinels=[float(flag.value) for flag in flags],
-            direction=problem.monotone.get(node.name, 0),
+            direction=problem.monotone.get(node.name, int(node.name in made)),
             is_required=node in required,
             is_tally=is_tally,
+            is_fine=is_fine,
             **(_by_hand(node, by_hand[node]) if node in by_hand else {}),
         )
-        planned.append((binned, [node, *flags]))
+        planned.append((binned, [] if node.name in made else [node, *flags]))
     return planned
 
 
-def entry_settings(encoders: Sequence[AnyEncoder], rows: int) -> dict[str, Any]:
-    """What the stepwise regression must know of these bins, which were fitted on that many rows."""
-    binned = [each for each in encoders if isinstance(each, Binned)]
-    return {
-        "required": sum(each.is_required for each in binned),
-        "worth": [each.worth * sum(each.cases) / rows for each in binned],
-        "freedom": [each.freedom for each in binned],
-    }
+def card_settings(problem: Problem, binned: list[Binned], rows: int) -> dict[str, Any]:
+    """What a learner must know of these bins, which were fitted on that many rows."""
+    worth = [each.worth * sum(each.cases) / rows for each in binned]
+    settings: dict[str, Any] = {"required": sum(each.is_required for each in binned)}
+    if not binned[0].is_fine:
+        return settings | {"worth": worth, "freedom": [each.freedom for each in binned]}
+    if problem.layout:
+        names = [each.inputs[0] for each in binned]
+        settings["pairs"] = [tuple(map(names.index, pair)) for pair in problem.layout.pairs]
+    return settings | {"classes": list(map(_classes, binned)), "tally": worth[0] if binned[0].is_tally else 1}
+
+
+def _classes(bins: Binned) -> Classes:
+    support = np.array(bins.cases) / bins.least
+    if bins.groups is not None:  # All other labels, which include those never seen.
+        support[bins.ordinary] = 0
+    return Classes(
+        support, bins.is_neutral, bins.ordinary, bool(bins.ranges), bins.direction, bins.is_by_hand, bins.is_significant
+    )
+
+
+def card_of(problem: Problem, blend: Blend, learned: np.ndarray) -> Scorecard:
+    """From a blend of one scorecard or one glass box, and the cases that it learned from."""
+    cases = learned[downsample(problem.y[learned], problem.most_held, problem.seed)[0]]
+    train = as_known_then(problem, blend.inputs, blend.bags[0].encoders, learned, cases)
+    return Scorecard.of(blend, problem.spec.points, train)
+
+
+def as_known_then(
+    problem: Problem, names: list[str], encoders: list[AnyEncoder], among: np.ndarray, cases: np.ndarray
+) -> EncoderData:
+    """These features of some of the cases `among` which earlier outcomes are found, and those outcomes.
+
+    A fitted encoder would show each of its training cases its own.
+    """
+    data, among = problem.encoder_data(problem.store, names, cases), np.sort(among)
+    for each in (each for each in encoders if each.feeds(encoders)):
+        values = each.fit_transform(problem.encoder_data(problem.store, each.inputs, among))[1]
+        data.matrix = each.beside(data.matrix, values[:, np.searchsorted(among, cases)])
+    return data
 
 
 def _whole(node: Node) -> Node:
@@ -120,7 +161,8 @@ def _is_derived(problem: Problem, node: Node) -> bool:
 
 def vanished(problem: Problem, card: Scorecard, forced: list[Node], dropped: Mapping[str, str]) -> dict[str, str]:
     """Why each forced, derived or hand-binned feature earns no points. `dropped` are selection's reasons."""
-    nodes, reasons = problem.store.nodes, {**dropped, **card.left_out}
+    made = {node.name: node for each in card.fitted for node in each.nodes}
+    nodes, reasons = problem.store.nodes | made, {**dropped, **card.left_out}
     scoring = [nodes[each.bins.inputs[0]] for each in card.characteristics if each.bins.inputs[0] not in card.left_out]
     named = [each.bins.inputs[0] for each in card.characteristics if each.bins.is_by_hand]
     named += [*(_whole(node).name for node in forced), *problem.spec.features.combine]
@@ -129,8 +171,9 @@ def vanished(problem: Problem, card: Scorecard, forced: list[Node], dropped: Map
         if not any(source in node.sources for node in scoring):
             own = [name for name in problem.candidates if source in nodes[name].sources]
             forms.setdefault(".".join(source), sorted(own, key=lambda name: name not in card.left_out))
+    otherwise = "it is not in the edited table" if problem.layout else "not among the strongest, which alone are binned"
     return {
-        name: reasons.get(own[0], "not among the strongest features, which alone are binned")
+        name: reasons.get(own[0], otherwise)
         if own
         else "it is constant, banned, like an id, or built on a feature under `monotone`, so it was not a candidate"
         for name, own in forms.items()
