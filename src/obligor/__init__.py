@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from obligor.api.revise import recalibrate, set_policy
     from obligor.drafting import init
     from obligor.model.scorer import Model, load
+    from obligor.report.plots import plot
     from obligor.spec import Spec
 
 # Imported on first use, so that `obligor --help` need not load Polars, Numba or a booster.
@@ -30,6 +31,7 @@ _HOMES = {
     "init": "drafting",
     "load": "model.scorer",
     "monitor_model": "api.monitor",
+    "plot": "report.plots",
     "recalibrate": "api.revise",
     "set_policy": "api.revise",
 }
@@ -51,6 +53,7 @@ __all__ = [
     "init",
     "load",
     "monitor_model",
+    "plot",
     "recalibrate",
     "set_policy",
 ]

@@ -128,9 +128,6 @@ def test_position_and_row_summaries():
     for name, values in by_row.items():
         np.testing.assert_allclose(flat[f"cases.{name}"], values, atol=1e-5)
         np.testing.assert_allclose(summarised[f"h.{name}.mean.all"], values.groupby(rows.id).mean(), atol=1e-5)
-    np.testing.assert_allclose(
-        flat["cases.a_#.normalised_sum - cases.b_#.normalised_sum"], sums["a"] - sums["b"], atol=1e-5
-    )
     by = rows.groupby("id").a_1
     np.testing.assert_allclose(
         summarised["position(h.a_1.last.all, h.a_1.min.all, h.a_1.max.all)"],

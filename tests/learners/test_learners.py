@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import permutations, product
 
-import catboost
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -112,10 +112,17 @@ def test_boosting_goes_on_after_a_round_with_no_split():
     assert LEARNERS["lightgbm"].fit(task).booster.num_trees() >= 10
 
 
-def test_catboost_contributions_are_those_that_the_library_approximates():
-    x = np.random.default_rng(0).normal(size=(400, 6)).astype(np.float32)
-    y = (x[:, 0] * x[:, 1] + x[:, 4] > 0).astype(np.int8)
-    fitted = LEARNERS["catboost"].fit(Task(Data(x, y, np.ones(400)), size=30))
-    new = 2 * np.random.default_rng(1).normal(size=(300, 6)).astype(np.float32)
-    theirs = fitted.booster.get_feature_importance(catboost.Pool(new), type="ShapValues", shap_calc_type="Approximate")
-    np.testing.assert_allclose(fitted.contributions(new), theirs[:, :-1], atol=1e-9)
+@pytest.mark.parametrize("name", ["lightgbm", "catboost", "xgboost", "random_forest"])
+def test_trees_give_shapley_values(name):
+    """On a full grid the features are independent, so Shapley's own formula applies. Credit by path is far from it."""
+    grid = np.array(list(product([0, 1], repeat=3)), np.float32)
+    x, rank = grid.repeat(100, axis=0), np.tile(np.arange(100), 8)
+    y = (rank < np.where(x[:, 0] * x[:, 1], 70, 30) + 5 * x[:, 2]).astype(np.int8)
+    model = LEARNERS[name].fit(Task(Data(x, y, np.ones(800)), size=40))
+    scores, wanted = model.predict(grid), np.zeros((8, 3))
+    for case, order in product(range(8), permutations(range(3))):
+        known = [(grid[:, order[:n]] == grid[case, order[:n]]).all(axis=1) for n in range(4)]
+        wanted[case, order] += np.diff([scores[like].mean() for like in known]) / 6
+    for copies in (1, 10):  # CatBoost works in another way on many cases.
+        found = model.contributions(np.tile(grid, (copies, 1)))[:8]
+        np.testing.assert_allclose(found, wanted, atol=1e-6 if name in ("lightgbm", "catboost") else 0.05)

@@ -66,7 +66,10 @@ def test_every_way_of_asking_gives_the_batch_score(client, data, lender_model, l
     ]
     for scores in answers:
         assert [score["probability"] for score in scores] == pytest.approx(wanted["probability"].to_list(), abs=1e-9)
-        assert [score["reasons"][0]["code"] for score in scores] == wanted["code_1"].to_list()
+        assert [
+            next(([each["text"], each["code"], each["detail"]] for each in score["reasons"]), [None] * 3)
+            for score in scores
+        ] == list(map(list, wanted.select("reason_1", "code_1", "detail_1").rows()))
     assert client.post("/score?reasons=false", json=request_for(data, cases[0])).json()["reasons"] == []
     assert resident.post("/score", json={"id": {"application_id": 1}}).status_code == 404
 

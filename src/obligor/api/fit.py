@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Unpack
 
 from obligor.api.judging import ModelLike, as_model
@@ -16,13 +17,16 @@ from obligor.errors import SpecError
 from obligor.execution.budget import now
 from obligor.execution.context import ExecutionContext, ExecutionOptions
 from obligor.execution.progress import step
-from obligor.model.folder import Contents, check_destination
+from obligor.model.folder import Contents, check_destination, wording_in
 from obligor.model.scorer import Model
+from obligor.model.wording import Wording
 from obligor.report import documents
 from obligor.report.diagnostics import FitRecord, case_table
 from obligor.report.fit_report import fit_report
+from obligor.report.reasons import reason_frequencies
 from obligor.search.artifacts import manifest_of
 from obligor.search.design import design_of
+from obligor.search.explaining import Explained
 from obligor.search.final_model import Backtest, final_model
 from obligor.search.model_search import ModelSearch
 from obligor.search.planner import BudgetPlanner, Work
@@ -105,8 +109,9 @@ def fit(
     if out is not None:
         check_destination(out, paths_of(checked))
     asked, earlier = None if work is None else Work.parse(work), None if start_from is None else as_model(start_from)
+    wording = earlier.explainer.wording if earlier else {} if out is None else wording_in(Path(out))
     with ExecutionContext(**options) as context:
-        model = _fit(checked, context, started + _compile(), seconds, asked, seed, earlier)
+        model = _fit(checked, context, started + _compile(), seconds, asked, seed, earlier, wording)
     if out is not None:
         model.save(out)
     return model
@@ -120,6 +125,7 @@ def _fit(
     work: Work | None,
     seed: int,
     earlier: Model | None,
+    wording: dict[str, Wording],
 ) -> Model:
     step("Reading the tables")
     sample = load_sample(spec, seed, context)
@@ -134,10 +140,13 @@ def _fit(
     result = ModelSearch(problem, split, design, planner).run(work)
     step("Measuring and writing the report")
     backtest, final = Backtest.of(problem, split, result), final_model(problem, split, result)
-    manifest, features = manifest_of(problem, final, sample.made)
+    manifest = manifest_of(problem, final, sample.made, explained := Explained.of(problem, final))
     record = FitRecord(sample, split, problem, proposal, result, backtest, final, planner.seconds)
-    manifest.summary, report = fit_report(record, findings, reported, features, manifest.baseline.error, earlier)
-    model = Model(Contents(manifest, documents(report)))
+    manifest.summary, report = fit_report(
+        record, findings, reported, explained.importance, manifest.baseline.error, earlier
+    )
+    report.tables["Reasons"] = reason_frequencies(manifest, wording, explained)
+    model = Model(Contents(manifest, documents(report), wording))
     model.training_cases = case_table(record)
     return model
 

@@ -22,7 +22,6 @@ from obligor.model.calibration import calibrate
 from obligor.model.folder import Contents, Manifest, check_destination
 from obligor.model.plan import FeaturePlan
 from obligor.model.policy import Policy, Scale
-from obligor.model.reasons import Baseline
 from obligor.model.scorer import Model
 from obligor.model.summary import FitSummary
 from obligor.report import Report, documents
@@ -224,15 +223,12 @@ def _reading_as(plan: FeaturePlan, spec: Spec) -> FeaturePlan:
 
 def _rescaled(manifest: Manifest, slope: float, intercept: float) -> dict[str, Any]:
     """The parts of a manifest that move with the log-odds."""
-    old, score = manifest.baseline, manifest.reference.score
-    contributions = {name: slope * usual for name, usual in old.contributions.items()}
+    score = manifest.reference.score
     moved = score.model_copy(update={"edges": [slope * edge + intercept for edge in score.edges]})
     return {
         "blend": manifest.blend.rescaled(slope, intercept),
         "contract": manifest.contract.rescaled(slope),
         "seen": manifest.seen and manifest.seen.rescaled(slope, intercept),
-        "baseline": Baseline(
-            log_odds=slope * old.log_odds + intercept, contributions=contributions, error=slope * old.error
-        ),
+        "baseline": manifest.baseline.rescaled(slope, intercept),
         "reference": manifest.reference.model_copy(update={"score": moved}),
     }

@@ -250,6 +250,9 @@ def predict(
     ] = None,
     table: Tables = None,
     reasons: Annotated[bool, Option("--reasons", help="Add the decision, and up to four adverse reasons.")] = False,
+    reasons_if_declined: Annotated[
+        bool, Option("--reasons-if-declined", help="As --reasons, but quicker: explain only the declined cases.")
+    ] = False,
     decisions: Annotated[
         bool, Option("--decisions", help="Add the points, the grade, the decision and the flags.")
     ] = False,
@@ -285,7 +288,7 @@ def predict(
         scores = opened.predict_batches(
             cases,
             _sources(table),
-            reasons=reasons,
+            reasons="declined" if reasons_if_declined else reasons,
             decisions=decisions,
             peers=peers,
             cutoff=cutoff,

@@ -5,7 +5,7 @@ A family yields (tier, feature). If there is no room for all features, lower tie
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import product
 
 from obligor.features.plan import Aggregate, Combine, Node, Pick, Probe, Same
 from obligor.features.profile import HistoryProfile, Profile, looks_like_id, profile_history, scale_of
@@ -195,7 +195,7 @@ def _summaries(profile: Profile) -> list[Node]:
         nodes += [Combine(op, fields, labelled(f"{stem}.{op}")) for op in ops]
         scales = tuple(scale_of(column.values) for column in family)
         sums.append(Combine("normalised_sum", fields, labelled(f"{stem}.normalised_sum"), scales))
-    return [*nodes, *sums, *(Combine("minus", pair) for pair in combinations(sums[:5], 2))]
+    return [*nodes, *sums]
 
 
 def case_summaries(cases: Profile) -> Proposals:
@@ -245,7 +245,7 @@ FAMILIES = {
     ),
     "text": Family("Length, frequent words, and the bad rate of all words of free text", for_cases=text),
     # These learn from the data, so the search makes them inside each fold.
-    "pairs": Family("Differences and ratios that beat both their parents"),
+    "pairs": Family("Differences and ratios of like quantities that beat both their parents"),
     "same_applicant": Family("Earlier outcomes of cases with identical details, where forward folds can test that"),
     "groups": Family("Z-scores of the strongest numbers within the strongest categories", is_default=False),
     "neighbours": Family("Mean outcome of the nearest cases on the strongest numbers", is_default=False),

@@ -13,6 +13,7 @@ from obligor.engine.core import Engine
 from obligor.engine.rows import Rows, Slices
 from obligor.engine.sampling import SAMPLE_ROWS
 from obligor.features.plan import Field
+from obligor.features.units import Unit, unit_of_column
 from obligor.spec import CASES, DAY, Duration
 from obligor.tables.database import Database
 from obligor.tables.parsing import ColumnParser, matches
@@ -103,6 +104,10 @@ class ColumnProfile:
     @property
     def is_positive(self) -> bool:
         return self.distinct > 0 and np.quantile(self.counts[0], 0.1) >= 0
+
+    @cached_property
+    def unit(self) -> Unit:
+        return unit_of_column(self.field, self.values)
 
     def frequent(self, most: int, least_share: float) -> list[str]:
         values, counts = self.counts
@@ -220,14 +225,15 @@ class Profile:
 
     @cached_property
     def families(self) -> dict[str, list[ColumnProfile]]:
-        """Number columns whose names differ only in their digits."""
+        """Number columns whose names differ only in their digits, and most of which hold one kind of quantity."""
         found: dict[str, list[ColumnProfile]] = {}
         for column in self.numbers:
             if column.distinct:
                 found.setdefault(f"{column.field.table}.{re.sub(r'[0-9]+', '#', column.field.column)}", []).append(
                     column
                 )
-        return {stem: columns for stem, columns in found.items() if len(columns) >= 3}
+        units = {stem: Counter(c.unit for c in columns) for stem, columns in found.items() if len(columns) >= 3}
+        return {stem: found[stem] for stem, own in units.items() if max(own.values()) > 0.6 * own.total()}
 
 
 class HistoryProfile(Profile):

@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 from obligor.errors import ModelError, needs_extra
-from obligor.learners import paths  # noqa: F401  (So that its kernel is compiled with the others.)
 from obligor.learners.protocol import Fitted, Task
 from obligor.spec import Spec
 

@@ -1,9 +1,5 @@
 """CatBoost."""
 
-import json
-import tempfile
-from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import catboost
@@ -11,11 +7,11 @@ import numpy as np
 
 from obligor.execution.folders import Attachment
 from obligor.execution.limits import CORES
-from obligor.learners.paths import Paths
 from obligor.learners.protocol import Data, Task
 
 _BASE = {"loss_function": "Logloss", "border_count": 63, "allow_writing_files": False, "logging_level": "Silent"}
 _BASE |= {"boosting_type": "Plain", "leaf_estimation_iterations": 1, "learning_rate": 0.08, "boost_from_average": True}
+_FEW_CASES = 25
 
 
 class _Deadline:
@@ -64,29 +60,10 @@ class CatBooster:
             self.booster.predict(catboost.FeaturesData(np.asfortranarray(x)), "RawFormulaVal", thread_count=threads)
         )
 
-    @cached_property
-    def _paths(self) -> Paths:
-        """CatBoost's own approximation gives the same, but prepares every tree anew on each call."""
-        with tempfile.TemporaryDirectory() as folder:
-            self.booster.save_model(str(path := Path(folder, "model")), format="json")
-            model = json.loads(path.read_bytes())
-        scale = model["scale_and_bias"][0]
-        return Paths.of([_steps(tree, scale) for tree in model["oblivious_trees"]], len(self.booster.feature_names_))
-
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        threads = CORES if len(x) > 200 else 1
-        leaves = self.booster.calc_leaf_indexes(catboost.FeaturesData(np.asfortranarray(x)), thread_count=threads)
-        return self._paths.contributions(leaves)
-
-
-def _steps(tree: dict[str, Any], scale: float) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
-    """Every node of a level has the same split. A leaf's number has a bit for each, the root's highest."""
-    values, weights = scale * np.array(tree["leaf_values"]), np.array(tree["leaf_weights"])
-    features = np.array([split["float_feature_index"] for split in reversed(tree["splits"] or [])], int)
-
-    def averages(nodes: int) -> np.ndarray:
-        totals, sizes = ((each.reshape(nodes, -1).sum(axis=1)) for each in (values * weights, weights))
-        return np.repeat(totals / np.where(sizes > 0, sizes, 1), len(values) // nodes)
-
-    changes = np.diff([*(averages(2**level) for level in range(len(features))), values], axis=0)
-    return len(values), np.tile(np.arange(len(values)), len(features)), features.repeat(len(values)), changes.ravel()
+        """Shapley values. Working them out for every leaf beforehand pays once there are about as many cases."""
+        is_many = len(x) > _FEW_CASES
+        threads, mode = (CORES, "UsePreCalc") if is_many else (1, "NoPreCalc")
+        cases = catboost.Pool(np.asfortranarray(x), thread_count=threads)
+        values = self.booster.get_feature_importance(cases, type="ShapValues", shap_mode=mode, thread_count=threads)
+        return np.asarray(values)[:, :-1]

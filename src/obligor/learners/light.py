@@ -1,5 +1,6 @@
 """LightGBM: boosting, DART, and forests."""
 
+import re
 import threading
 from contextlib import nullcontext
 from functools import cached_property
@@ -11,7 +12,6 @@ import numpy as np
 from obligor.execution.folders import Attachment
 from obligor.execution.limits import CORES
 from obligor.execution.threads import threads_for
-from obligor.learners.paths import Paths
 from obligor.learners.protocol import Data, Task
 from obligor.validation.metrics import logit
 
@@ -73,10 +73,10 @@ class LightBooster:
     def save(self) -> Attachment:
         return Attachment(".lightgbm.txt", self.text.encode())
 
-    def _run(self, x: np.ndarray, **options: Any) -> np.ndarray:
+    def _run(self, x: np.ndarray, *, few: int = 200, **options: Any) -> np.ndarray:
         # Outside a fit, as in the service, calls with different thread counts must take turns.
         with nullcontext() if threads_for(0) else _SCORING:
-            threads = threads_for(CORES if len(x) > 200 else 1)
+            threads = threads_for(CORES if len(x) > few else 1)
             return np.asarray(self.booster.predict(_whole(x), num_threads=threads, **options))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
@@ -86,28 +86,14 @@ class LightBooster:
         """Exact tree SHAP values, without the constant."""
         return np.asarray(self.booster.predict(_whole(x), pred_contrib=True, num_threads=threads_for(threads)))[:, :-1]
 
-    @cached_property
-    def _paths(self) -> Paths:
-        return Paths.of(list(map(_steps, self.text.split("\nTree=")[1:])), self.booster.num_feature())
-
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        return self._paths.contributions(self._run(x, pred_leaf=True).reshape(len(x), -1))
+        return self._run(x, few=10, pred_contrib=True)[:, :-1]
 
-
-def _steps(tree: str) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
-    """Climb from all of a tree's leaves at once. In LightGBM's text, the child -1 is leaf 0."""
-    lines = dict(line.split("=", 1) for line in tree.partition("\n\n")[0].splitlines()[1:])
-    feature, left, right = (np.array(lines[key].split(), int) for key in ("split_feature", "left_child", "right_child"))
-    value = np.array([*lines["internal_value"].split(), *lines["leaf_value"].split()[::-1]], float)
-    parent, count = np.zeros(len(value), int), int(lines["num_leaves"])
-    parent[left] = parent[right] = np.arange(len(left))
-    leaf = np.arange(count if len(left) else 0)
-    node, found = ~leaf, [(leaf[:0], leaf[:0], value[:0])]
-    while len(node):
-        found.append((leaf, feature[parent[node]], value[node] - value[parent[node]]))
-        leaf, node = leaf[parent[node] > 0], parent[node][parent[node] > 0]
-    leaves, features, changes = map(np.concatenate, zip(*found, strict=True))
-    return count, leaves, features, changes
+    @cached_property
+    def shapley_steps(self) -> float:
+        """About how many steps one case's contributions take: each tree's leaves times the square of its depth."""
+        leaves = np.array(re.findall(r"\nnum_leaves=(\d+)", self.text), float)
+        return float(leaves @ np.log2(leaves) ** 2)
 
 
 class LightForest(LightBooster):
@@ -119,7 +105,9 @@ class LightForest(LightBooster):
             "boosting": "rf",
             "objective": "regression",
             "bagging_fraction": 0.6,
-            "num_leaves": 255,
+            # Against 255 leaves this costs about 0.002 of a forest's AUROC, and Shapley values take a tenth as long.
+            "num_leaves": 48,
+            "max_depth": 8,
         }
         chosen = settings | task.settings
         return cls._train(task, chosen, chosen.pop("trees", _FOREST_TREES), None)
@@ -128,7 +116,7 @@ class LightForest(LightBooster):
         return logit(self._run(x).clip(1e-4, 1 - 1e-4))
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        """The changes in the bad rate, scaled so that they add up to the change in log-odds."""
+        """Shapley values of the bad rate, scaled so that they add up to the change in log-odds."""
         changes = super().contributions(x) / self.booster.num_trees()
         rate, total = self._run(x), changes.sum(axis=1)
         base = (rate - total).clip(1e-4, 1 - 1e-4)

@@ -68,4 +68,4 @@ class Fitted(Protocol):
         """Log-odds, as float64."""
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        """One column a feature. Each row adds up to its log-odds less a constant."""
+        """One column a feature. Each row adds up to its log-odds less a constant. Trees give Shapley values."""

@@ -48,6 +48,4 @@ class XGBooster:
         return np.asarray(self.booster.inplace_predict(x, predict_type="margin"), float)
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            self.booster.predict(xgboost.DMatrix(x), pred_contribs=True, approx_contribs=True)[:, :-1], float
-        )
+        return np.asarray(self.booster.predict(xgboost.DMatrix(x), pred_contribs=True)[:, :-1], float)

@@ -1,5 +1,6 @@
 """The fitted part of a model: encoders, and members that add up in log-odds."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from obligor.execution.folders import Attachment
 from obligor.features.plan import Node
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Fitted
+
+_QUICK_STEPS = 2e7  # Of Shapley values. About a sixth of a second of one core.
 
 
 class Member(BaseModel):
@@ -115,6 +118,28 @@ class Blend(BaseModel):
                 name = origins.get(column, column)
                 parts[name] = parts.get(name, 0) + part
         return parts
+
+    @property
+    def shapley_steps(self) -> float:
+        """What explaining one case costs in the LightGBM members, which are far dearer than all others."""
+        return sum(getattr(member.fitted, "shapley_steps", 0) for bag in self.bags for member in bag.members)
+
+    def sampled_contributions(self, matrix: Matrix) -> dict[str, np.ndarray]:
+        """For averages over many cases. Where exact ones are slow, each case goes to one bag, which stands for all."""
+        cases, turns = np.arange(matrix.values.shape[1]), len(self.bags)
+        if len(cases) * self.shapley_steps <= _QUICK_STEPS:
+            return self.contributions(matrix)
+        parts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(cases)))
+        for turn, bag in enumerate(self.bags):
+            own = matrix.select(list(matrix.row_of), cases[turn::turns])
+            for name, part in Blend(bags=[bag], intercept=0).contributions(own).items():
+                parts[name][turn::turns] = turns * part
+        return dict(parts)
+
+    def encoded(self, name: str, matrix: Matrix) -> np.ndarray:
+        """An encoder's output, averaged over the bags that have it."""
+        own = [encoder for bag in self.bags for encoder in bag.encoders if name in encoder.outputs]
+        return np.mean([each.transform(matrix)[list(each.outputs).index(name)] for each in own], axis=0)
 
     def describe(self, name: str, nodes: Mapping[str, Node]) -> str:
         """A feature or an encoder's output in words."""

@@ -27,11 +27,12 @@ from obligor.execution.folders import (
 from obligor.model.blend import Blend
 from obligor.model.contract import Contract
 from obligor.model.plan import FeaturePlan
-from obligor.model.reasons import Baseline, Wording, read_wording, write_wording
+from obligor.model.reasons import Baseline
 from obligor.model.reference import Reference
 from obligor.model.scorecard import Scorecard
 from obligor.model.seen import SeenCases
 from obligor.model.summary import FitSummary
+from obligor.model.wording import Wording, read_wording, write_wording
 from obligor.sources.outputs import check_is_no_input
 
 FORMAT = 3

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,8 @@ from obligor.errors import DataError
 from obligor.execution.context import ExecutionContext, ExecutionOptions
 from obligor.execution.notebook import framed
 from obligor.execution.progress import notice, step
+from obligor.features.plan import unique
+from obligor.model import explanations
 from obligor.model.blend import Blend
 from obligor.model.flags import FlagTally, flag_column
 from obligor.model.folder import Contents, check_destination, fingerprint, read_folder, wording_in, write_folder
@@ -43,8 +45,10 @@ class Model:
     >>> model = obligor.load("model")
     >>> model.predict("new_applications.csv").columns
     ['application_id', 'probability']
-    >>> model.explain("new_applications.csv").columns[:3]
-    ['application_id', 'baseline', 'R01']
+    >>> model.explain("new_applications.csv").columns[:2]
+    ['application_id', 'baseline']
+    >>> model.importances().columns
+    ['name', 'importance', 'feature']
     >>> model.save("copy")
     """
 
@@ -52,8 +56,8 @@ class Model:
         self.manifest, self.documents = contents.manifest, contents.documents
         self._checksum, self._files = contents.checksum, contents.files
         self.plan, self.blend = self.manifest.plan, self.manifest.blend
-        nodes = {node.name: node for node in self.plan.features}
-        self.explainer = Explainer(self.blend, nodes, self.manifest.baseline, contents.wording)
+        baseline, histograms = self.manifest.baseline, self.manifest.reference.features
+        self.explainer = Explainer(self.blend, self.plan.features, baseline, histograms, contents.wording)
         self.screen = Screen(self.manifest.contract, self.plan.features)
         self.policy = Policy(self.plan.spec, self.plan.rules, self.manifest.threshold, self.manifest.grades)
         self.training_cases: pl.DataFrame | None = None
@@ -67,8 +71,9 @@ class Model:
 
     @cached_property
     def program(self) -> Program:
-        """It computes the features, what the input contract checks them by, and the rules."""
-        return Program([*self.screen.nodes, *(rule.condition for rule in self.plan.rules)], self.plan.types)
+        """It computes the features, what the input contract and the reasons read, and the rules."""
+        nodes = unique([*self.screen.nodes, *self.explainer.nodes.values()])
+        return Program([*nodes, *(rule.condition for rule in self.plan.rules)], self.plan.types)
 
     @property
     def paths(self) -> list[str]:
@@ -109,7 +114,7 @@ class Model:
         cases: Any = None,
         tables: Sources | None = None,
         *,
-        reasons: bool = False,
+        reasons: bool | Literal["declined"] = False,
         decisions: bool = False,
         peers: Any = None,
         cutoff: str | None = None,
@@ -123,6 +128,7 @@ class Model:
         """The rows of `predict`, some thousands at a time.
 
         `decisions` adds the points, the grade, the decision and the flags; `reasons` adds those and up to four reasons.
+        `reasons="declined"` saves the time of explaining the cases that are approved or referred.
         `allow_stale` names tables to accept though they look out of date or incomplete.
         `peers` are the cases to take statistics within groups from, for a model that asks for them.
         A model built from an event log makes its own cases, at `cutoff` or else for the coming period.
@@ -130,6 +136,8 @@ class Model:
         `swap` replaces a piece of every table's path, such as `{"2024-01": "2024-02"}`; `tables` still come first.
         `columns` are the only ones to give, of the scores' and the cases' own; `"NEW=OLD"` renames one.
         """
+        if isinstance(reasons, str) and reasons != "declined":
+            raise DataError(f'reasons must be True, False or "declined", not {reasons!r}')
         if top_per is not None and top is None:
             raise DataError(f"say how many scores to keep for each {top_per}, such as --top 10")
         layout, tables = OutputColumns(columns), {**swapped_sources(self.plan.spec, swap or {}), **(tables or {})}
@@ -140,7 +148,7 @@ class Model:
             for note in engine.database.notes:
                 notice(note)
             step(f"Scoring {ids.height:,} cases")
-            task = partial(self._portable()._scores, blend, decisions or reasons, reasons)
+            task = partial(self._portable()._scores, blend, decisions or bool(reasons), reasons)
             parts, carried = tally.passing(engine.in_batches(self.program, task)), None
             for part in parts if top is None else [pl.concat(parts)]:
                 if carried is None:
@@ -158,13 +166,18 @@ class Model:
         plan = self.plan.without_frames()
         return Model(Contents(self.manifest.model_copy(update={"plan": plan}), wording=self.explainer.edited))
 
-    def _scores(self, blend: Blend, decisions: bool, reasons: bool, matrix: Matrix) -> tuple[pl.DataFrame, FlagTally]:
+    def _scores(
+        self, blend: Blend, decisions: bool, reasons: bool | str, matrix: Matrix
+    ) -> tuple[pl.DataFrame, FlagTally]:
         outcomes = self.outcomes(blend, screened := self.screen(matrix))
         scores = pl.DataFrame(outcomes if decisions else {"probability": outcomes["probability"]})
         if decisions:
             scores = scores.with_columns(flag_column(self.policy.with_flags(screened.flags, matrix), scores.height))
         if reasons:
-            scores = scores.hstack(_reason_columns(self.reasons(blend, screened)))
+            cases = np.flatnonzero((outcomes["decision"] == "decline") | (reasons != "declined"))
+            wanted = self.screen(matrix.select(list(matrix.row_of), cases)) if len(cases) < len(scores) else screened
+            given = dict(zip(cases.tolist(), self.reasons(blend, wanted), strict=True))
+            scores = scores.hstack(_reason_columns([given.get(case, []) for case in range(len(scores))]))
         return scores, FlagTally.of(screened.flags, outcomes["decision"])
 
     def explain(
@@ -181,11 +194,36 @@ class Model:
             task = partial(self._portable()._contributions, self.blend_for(peers, tables, allow_stale, context))
             engine = self.plan.open(cases, tables, allow_stale=allow_stale, context=context)
             parts = np.concatenate(list(engine.in_batches(self.program, task)), axis=1)
-        columns = {reason.code: part for reason, part in zip(self.explainer.reasons, parts, strict=True)}
-        return engine.database.ids.with_columns(baseline=self.manifest.baseline.log_odds, **columns)
+        return engine.database.ids.with_columns(**dict(zip(["baseline", *self.explainer.codes], parts, strict=True)))
 
     def _contributions(self, blend: Blend, matrix: Matrix) -> np.ndarray:
-        return self.explainer.contributions(self.screen(matrix).contributions(blend))
+        screened, baseline = self.screen(matrix), self.manifest.baseline
+        parts = self.explainer.contributions(screened.contributions(blend), matrix)
+        if baseline.curves:
+            return np.vstack([np.full(parts.shape[1], baseline.log_odds), parts])
+        # An older model's averages are not of Shapley values, which moves its baseline by a constant.
+        return np.vstack([screened.log_odds(blend) - parts.sum(axis=0), parts])
+
+    def importances(self) -> pl.DataFrame:
+        """Each feature's share of all movement in the log-odds, the largest first. `obligor.plot` draws it."""
+        return explanations.importances(self.explainer, self.manifest.reference.importance)
+
+    def effects(self, *features: str) -> pl.DataFrame:
+        """The points that each band of these features' values adds on average. By default, of all the features."""
+        ranked = list(self.manifest.reference.importance)
+        return explanations.effects(self.explainer, ranked, features, self.plan.spec.points)
+
+    def explain_case(
+        self, case: Any, tables: Sources | None = None, *, peers: Any = None, allow_stale: Collection[str] = ()
+    ) -> pl.DataFrame:
+        """For a frame or file of one case: each feature's value and points. They add up to the case's score."""
+        blend = self.blend_for(peers, tables, allow_stale)
+        engine = self.plan.open(case, tables, allow_stale=allow_stale)
+        if (count := engine.database.cases.height) != 1:
+            raise DataError(f"explain_case takes one case, not {count:,}; filter the cases first, or use explain")
+        screened = self.screen(engine.compute(self.program))
+        parts, log_odds = screened.contributions(blend), float(screened.log_odds(blend)[0])
+        return explanations.one_case(self.explainer, screened, parts, log_odds, self.plan.spec.points)
 
     def outcomes(self, blend: Blend, screened: Screened) -> dict[str, np.ndarray]:
         log_odds, policy, scale = screened.log_odds(blend), self.policy, self.plan.spec.points
@@ -198,7 +236,7 @@ class Model:
         }
 
     def reasons(self, blend: Blend, screened: Screened) -> list[list[Reason]]:
-        return self.explainer.adverse(screened.contributions(blend), screened.given, self.plan.spec.points.factor)
+        return self.explainer.adverse(screened.contributions(blend), screened, self.plan.spec.points.factor)
 
     def blend_for(
         self,
@@ -267,12 +305,13 @@ def _top(scores: pl.DataFrame, count: int, per: str) -> pl.DataFrame:
 
 
 def _reason_columns(reasons: list[list[Reason]]) -> pl.DataFrame:
-    columns = {}
+    columns, details = {}, {}
     for rank in range(MOST_REASONS):
         found = [own[rank] if rank < len(own) else None for own in reasons]
-        columns[f"reason_{rank + 1}"] = [each and f"{each.text}. {each.detail}" for each in found]
+        columns[f"reason_{rank + 1}"] = [each and each.text for each in found]
         columns[f"code_{rank + 1}"] = [each and each.code for each in found]
-    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+        details[f"detail_{rank + 1}"] = [each and each.detail for each in found]
+    return pl.DataFrame(columns | details, dict.fromkeys(columns | details, pl.String))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

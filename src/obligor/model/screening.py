@@ -13,8 +13,9 @@ from obligor.engine.rows import Rows
 from obligor.features.plan import Condition, Node, OverHistory, unique
 from obligor.model.blend import Blend
 from obligor.model.contract import MATTERS, NINES, Contract, code_flag, inputs_of, is_code_flag, row_count
+from obligor.model.curves import Readings
 from obligor.model.flags import Flag
-from obligor.model.reasons import fields_behind, shown
+from obligor.model.statements import fields_behind
 from obligor.spec import CASES
 
 _MARGIN = 2  # An input's swing was measured on a sample, and is shared with the inputs that it is combined with.
@@ -89,8 +90,8 @@ class Screen:
         found = self._find(matrix)
         if not len(cases := np.flatnonzero(found.any(axis=0))):
             return Screened(matrix)
-        found = found[:, cases]
-        flags = {case: list(self._flags(matrix, case, own)) for case, own in zip(cases.tolist(), found.T, strict=True)}
+        found, given = found[:, cases], Readings(matrix)
+        flags = {case: list(self._flags(given, case, own)) for case, own in zip(cases.tolist(), found.T, strict=True)}
         # A far value in one row of a history spoils every statistic of its column.
         for name in set(self._fields[(found == _FAR).any(axis=1)]):
             is_spoiled = (found[self._fields == name] == _FAR).any(axis=0)
@@ -130,14 +131,14 @@ class Screen:
             [frame[each.name].scatter(list(screened.flags), each) for each in screened.neutral.to_frame()]
         )
 
-    def _flags(self, matrix: Matrix, case: int, found: np.ndarray) -> Iterator[Flag]:
+    def _flags(self, given: Readings, case: int, found: np.ndarray) -> Iterator[Flag]:
         """One for each column or table, the one that matters most first."""
         named = set()
         for row in sorted(np.flatnonzero(found).tolist(), key=lambda row: -self._supports[row].spread):
             if (name := str((self._tables if found[row] == _NO_ROWS else self._fields)[row])) not in named:
                 named.add(name)
                 node, (low, high) = self._inputs[row], self._seen[:, row, 0]
-                problem = _PROBLEMS[found[row]].format(value=shown(matrix, node.name, case), low=low, high=high)
+                problem = _PROBLEMS[found[row]].format(value=given.shown(node.name, case), low=low, high=high)
                 is_statistic = self._tables[row] and found[row] != _NO_ROWS
                 yield Flag(name, f"{problem} ({node.describe(CASES)})" if is_statistic else problem)
 

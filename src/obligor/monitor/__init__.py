@@ -54,7 +54,7 @@ class Comparison:
         few = self.matrix.select(
             list(self.matrix.row_of), np.arange(0, len(self.cases), 1 + len(self.cases) // _EXPLAINED)
         )
-        parts, usual = self.blend.contributions(few), self.model.manifest.baseline.contributions
+        parts, usual = self.blend.sampled_contributions(few), self.model.manifest.baseline.contributions
         rows = []
         for name, histogram in self.reference.features.items():
             index, noise = self._feature_psi(name)

@@ -52,6 +52,11 @@ def _svg(chart: Any) -> Markup:
     )
 
 
+def _labels(column: pl.Series) -> list[str]:
+    # XML cannot hold control characters, and Pygal refuses them where lxml is installed.
+    return column.cast(pl.String).str.replace_all(r"[\p{Cc}\x{FFFE}\x{FFFF}]", " ").to_list()
+
+
 def _percent(value: float) -> str:
     return f"{100 * value:.3g}%"
 
@@ -86,8 +91,7 @@ def rate_by_period(periods: pl.DataFrame) -> Markup:
 
 
 def rates_by(table: pl.DataFrame, column: str, *, height: int = 290) -> Markup:
-    # XML cannot hold control characters, and Pygal refuses them where lxml is installed.
-    labels = table[column].cast(pl.String).str.replace_all(r"[\p{Cc}\x{FFFE}\x{FFFF}]", " ").to_list()
+    labels = _labels(table[column])
     is_crowded = sum(min(len(label), 14) + 2 for label in labels) > 55
     chart = _chart(pygal.Bar, height=height, value_formatter=_percent, x_label_rotation=20 * is_crowded)
     chart.x_labels = labels
@@ -112,4 +116,17 @@ def vintage_curves(vintages: pl.DataFrame) -> Markup:
     )
     for (cohort,), curve in vintages.group_by("cohort", maintain_order=True):
         chart.add(str(cohort), curve.select("month", "bad rate").rows())
+    return _svg(chart)
+
+
+def bars(title: str, labels: pl.Series, values: pl.Series, *, are_shares: bool = False) -> Markup:
+    """One bar for each label, from the top down. Those below zero are orange."""
+    options: dict[str, Any] = {"show_legend": False, "truncate_label": 70, "show_x_guides": True}
+    options |= {
+        "title": _labels(pl.Series([title]))[0],
+        "value_formatter": _percent if are_shares else "{:+.3g}".format,
+    }
+    chart = _chart(pygal.HorizontalBar, width=760, height=90 + 22 * len(labels), **options)
+    chart.x_labels = _labels(labels)[::-1]
+    chart.add("", [{"value": each, "color": _ORANGE if (each or 0) < 0 else _BLUE} for each in values[::-1]])
     return _svg(chart)

@@ -56,11 +56,10 @@ class ContractDraft:
                 found.append(self.cases[np.argmax(self.matrix[node.name] == np.float32(end))])
         return np.unique(np.array(found, int))
 
-    def finished(
-        self, cases: np.ndarray, usual: int, parts: Mapping[str, np.ndarray], log_odds: np.ndarray
-    ) -> Contract:
-        """From the contributions and log-odds of some cases. The first `usual` of them are a fair sample."""
-        matrix, log_odds = self.problem.store.computed(self.inputs, cases[:usual]), log_odds[:usual]
+    def finished(self, matrix: Matrix, parts: Mapping[str, np.ndarray], log_odds: np.ndarray) -> Contract:
+        """From the contributions and log-odds of some cases. The first are a fair sample, with the inputs `matrix`."""
+        usual = matrix.values.shape[1]
+        log_odds = log_odds[:usual]
         # The average probability lies above that of the average log-odds. Each input takes its share of the gap.
         gap = float(logit(expit(log_odds).mean()) - log_odds.mean()) / max(log_odds.var(), 1e-9)
         is_card, supports = self.final.card is not None, {}
