@@ -91,6 +91,8 @@ def test_the_command_changes_the_policy_and_no_probability(folder, tmp_path):
     assert scores.equals(model.predict(folder / "cases.csv", decisions=True, scratch=tmp_path / "scratch"))
 
     cases = pl.read_csv(folder / "cases.csv").fill_nan(None)[:200]
+    reasons = model.predict(cases, reasons="declined")["reason_1"]
+    assert reasons.eq_missing("Suspected fraud").equals(cases["fraud"].eq_missing(1)) and cases["fraud"].sum()
     service = ScoringService(Settings(model=str(tmp_path / "new"), tables={"payments": str(folder / "payments.csv")}))
     answers = service.answer(json.dumps({"cases": cases.to_dicts()}).encode(), reasons=False)["scores"]
     given = [(each["grade"], each["decision"], "; ".join(each["flags"]) or None) for each in answers]

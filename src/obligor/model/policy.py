@@ -122,5 +122,6 @@ def choose_threshold(rule: Decision, targets: Targets, probability: np.ndarray) 
 def grade_edges(log_odds: np.ndarray, targets: Targets) -> list[float]:
     """Probabilities that part the grades: evenly spaced in log-odds over the bulk of the cases, to two digits."""
     ends = np.quantile(expit(log_odds), [0.06, 0.96], weights=targets.weight, method="inverted_cdf")
-    edges = expit(np.linspace(*logit(ends.clip(1e-6, 1 - 1e-6)), _GRADES - 1))
+    low, high = logit(ends.clip(1e-6, 1 - 1e-6))
+    edges = expit(np.linspace(low, high, _GRADES - 1))
     return sorted({float(f"{edge:.2g}") for edge in edges} - {1.0})

@@ -45,7 +45,7 @@ class Baseline(BaseModel):
     error: float
     """The most by which a sampled case's contributions missed its log-odds."""
     curves: dict[str, Curve] = {}
-    """For each feature, and each input of one. Empty in a model from before format 4."""
+    """For each feature, and each input of one. Empty in an older model."""
 
     def rescaled(self, slope: float, intercept: float) -> Baseline:
         return Baseline(

@@ -31,9 +31,11 @@ from obligor.model.reasons import (
 )
 from obligor.model.screening import Screen, Screened
 from obligor.model.summary import FitSummary
+from obligor.model.wording import new_code
 from obligor.sources.outputs import paths_of
 from obligor.sources.swapping import swapped_sources
 from obligor.spec import CASES
+from obligor.spec.addresses import refuse_password
 from obligor.tables.layout import OutputColumns
 
 
@@ -236,7 +238,13 @@ class Model:
         }
 
     def reasons(self, blend: Blend, screened: Screened) -> list[list[Reason]]:
-        return self.explainer.adverse(screened.contributions(blend), screened, self.plan.spec.points.factor)
+        """A rule that declines a case is its first reason."""
+        found = self.explainer.adverse(screened.contributions(blend), screened, self.plan.spec.points.factor)
+        for rule in (rule for rule in reversed(self.plan.rules) if rule.decision == "decline"):
+            reason = Reason(new_code(rule.name, self.explainer.codes, in_order=False), rule.name, rule.condition.sql, 0)
+            for case in np.flatnonzero(rule.holds(screened.given)):
+                found[case] = [reason, *found[case]][:MOST_REASONS]
+        return found
 
     def blend_for(
         self,
@@ -327,4 +335,5 @@ def load(path: str | os.PathLike[str]) -> Model:
     >>> obligor.load("model").summary["sample"]
     'the out-of-time hold-out'
     """
+    refuse_password(path)
     return Model(read_folder(Path(path)))
