@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import obligor
 from obligor.cli.commands import app
 from obligor.demo.lender import simulate
+from obligor.report import Report
 from obligor.search.planner import BudgetPlanner
 
 settings.register_profile(
@@ -66,6 +67,12 @@ def few_bags():
         patch.setattr(BudgetPlanner, "bags", lambda _, has_backtest_fit: 4 - has_backtest_fit)
         patch.setattr(BudgetPlanner, "folds", property(lambda planner: 4 if planner.bads < 150 else 2))
         yield
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    """For tests that make many fits and read none of their pages."""
+    monkeypatch.setattr(Report, "to_html", lambda _: "")
 
 
 class Clock:

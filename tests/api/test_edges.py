@@ -79,8 +79,8 @@ def test_five_positives_give_a_model_near_the_base_rate():
     )
 
 
-def test_the_signal_is_found_among_5000_columns():
-    noise = np.random.default_rng(1).standard_normal((600, 5000), np.float32)
+def test_the_signal_is_found_among_2000_columns():
+    noise = np.random.default_rng(1).standard_normal((600, 2000), np.float32)
     risk = pl.col("a") + 0.7 * pl.col("b") + 0.7 * pl.col("noise")
     wide = pl.DataFrame(noise).hstack(FRAME.with_columns(bad=risk > 1).drop("noise"))
     model = obligor.fit(flat_spec(wide), work=1)

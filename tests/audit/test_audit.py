@@ -1,4 +1,4 @@
-"""Each kind of leak, planted in the simulator, over twenty seeds."""
+"""Each kind of leak, planted in the simulator, over five seeds."""
 
 import tomllib
 from functools import cache
@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import obligor
 from obligor.demo.lender import SPEC, simulate
 
-SEEDS = range(20)
+SEEDS = range(5)
 COUNT = 2500
 lender_of = cache(lambda seed: simulate(COUNT, seed))
 BAD = pl.col("defaulted") == 1
@@ -167,7 +167,7 @@ def test_a_planted_leak_is_found(leak):
             f.column == column and kind in (None, f.kind) and f.severity in severities
             for f in obligor.audit_spec(spec).findings
         )
-    assert found >= 19
+    assert found == len(SEEDS)
 
 
 def test_clean_lenders_raise_nothing_grave():

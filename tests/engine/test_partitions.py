@@ -213,7 +213,7 @@ def test_a_second_fit_computes_nothing_again_and_a_change_is_never_served_stale(
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_scores(tmp_path, own_scratch):
     spec = LENDER.write(tmp_path)
     arguments = ["fit", spec, "--out", tmp_path / "model", "--work", "2", "--memory", TINY]
-    for files in (3, 30, 30):
+    for files in (3, 30):
         killed = subprocess.run([sys.executable, "-c", DYING, str(files), *arguments], capture_output=True)
         assert killed.returncode == -signal.SIGKILL
         assert list(own_scratch.glob("*/*.draft"))

@@ -128,7 +128,7 @@ def test_only_the_sequence_learners_find_a_signal_in_the_order_of_events(learner
     assert least < roc_auc_score(cases["bad"], scores["probability"]) < most
     if least:
         risky = scores.filter(pl.col("probability") > 0.7)["reason_1"]
-        assert risky.str.starts_with("Kind (events). ").mean() > 0.95
+        assert (risky == "Higher risk associated with kind in events").mean() > 0.95
 
 
 def test_a_sequence_is_the_latest_rows_before_the_cutoff(tasks):
@@ -340,7 +340,9 @@ def test_the_service_the_batch_and_the_reasons_agree(learner, lender_folder, tmp
     client = TestClient(create_app(Settings(model=str(tmp_path / "model"), tables=tables), None), "http://localhost")
     answers = [client.post("/score", json={"case": case}).json() for case in json.loads(cases[:6].write_json())]
     assert [each["probability"] for each in answers] == pytest.approx(batch["probability"][:6].to_list(), abs=1e-12)
-    assert [each["reasons"][0]["code"] for each in answers] == batch["code_1"][:6].to_list()
+    assert [next((reason["code"] for reason in each["reasons"]), None) for each in answers] == batch["code_1"][
+        :6
+    ].to_list()
 
 
 def test_a_distilled_model_is_one_booster_that_follows_the_blend_and_never_imports_torch(tmp_path):

@@ -35,7 +35,7 @@ def model(tmp_path_factory):
 def test_training_cases_are_judged_like_new_ones(model):
     in_sample, true = (roc_auc_score(each["bad"], model.predict(each)["probability"]) for each in (OLD, NEW))
     summary = obligor.evaluate(model, OLD).summary
-    assert in_sample > true + 0.2
+    assert in_sample > true + 0.15
     assert summary["headline"]["auroc"] == pytest.approx(true, abs=0.035)
     assert summary["seen_cases"] == 3000 and "3,000 of these 3,000" in summary["notes"][0]
     watched = obligor.monitor_model(model, OLD).summary

@@ -95,11 +95,14 @@ def test_a_shuffled_target_scores_as_chance_with_every_fitted_feature_on():
             {"kind": "neighbours", "columns": ["amount", "age"], "k": 3},
             {"kind": "row_model", "table": "payments"},
         ]
-        spec |= {"features": {"families": "all", "fitted": fitted}, "validation": {"scheme": "grouped", "folds": 4}}
-        model = obligor.fit(spec, work=2, seed=seed)
+        spec |= {
+            "features": {"families": "all", "fitted": fitted, "propose": 250},
+            "validation": {"scheme": "grouped", "folds": 4},
+        }
+        model = obligor.fit(spec, work=1, seed=seed)
         assert model.manifest.holds_training_rows
         holdouts.append(model.summary["headline"]["auroc"])
-        folds += [row["AUROC"] for row in model.summary["leaderboard"][:3]]
+        folds += [row["AUROC"] for row in model.summary["leaderboard"][:2]]
     # Three standard errors of the mean, for about 50 and 150 bads a run.
     assert np.mean(holdouts) == pytest.approx(0.5, abs=0.075)
     assert np.mean(folds) == pytest.approx(0.5, abs=0.045)

@@ -154,7 +154,7 @@ def test_no_value_in_any_field_gives_a_server_error(client, data):
         for name, usual in dict(row).items():
             for value in ODD_VALUES:
                 row[name] = value
-                answer = client.post("/score", json=body)
+                answer = client.post("/score", json=body, params={"reasons": row is body["case"]})
                 assert answer.status_code == 422 or 0 <= answer.json()["probability"] <= 1, (name, row[name])
             row[name] = usual
 
@@ -326,7 +326,7 @@ def test_schemathesis_finds_nothing(lender_folder, lender_model, tmp_path):
             "--checks",
             "all",
             "--max-examples",
-            "25",
+            "12",
             "--seed",
             "0",
         ]

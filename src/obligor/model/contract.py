@@ -34,7 +34,7 @@ class Support(BaseModel):
     spread: float = 0.0
     """The standard deviation of the input's effect on the log-odds."""
     swing: float = 0.0
-    """How far its worst value raises the log-odds above the average."""
+    """The gap in log-odds between its best effect and its worst."""
 
 
 class Contract(BaseModel):

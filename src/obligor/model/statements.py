@@ -145,6 +145,8 @@ def _phrases(node: Node | None, field: str) -> Phrases:
             return replace(_OFTEN, filler=value if node.test == "is" else _TESTS[node.test].format(node.value))
         case Aggregate() | Pick():
             phrases = _of_statistic(node, field) if isinstance(node, Aggregate) else _phrases(node.of, field)
+            if phrases.high == "often" and (isinstance(node, Pick) or node.stat in ("first", "last")):
+                phrases = _GENERAL  # One row says nothing of how often.
             where = " and ".join(part.describe(node.table) for part in node.subset)
             return phrases.within(f"with {where}", f"in records with {where.replace('_', ' ')}") if where else phrases
         case Combine(op="missing"):

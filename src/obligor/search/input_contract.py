@@ -68,7 +68,7 @@ class ContractDraft:
         is_card, supports = self.final.card is not None, {}
         for node, (feature, effects) in self._effects(parts).items():
             support, values, effect = self.supports[node], matrix[node.name], effects[:usual] - effects[:usual].mean()
-            learned = {"feature": feature, "spread": effect.std(), "swing": effects.max() - effects[:usual].mean()}
+            learned = {"feature": feature, "spread": effect.std(), "swing": np.ptp(effects)}
             if not is_card:
                 neutral = gap * max(float(effect @ log_odds) / usual, 0)
                 learned["offset"] = neutral - _typical_effect(support, values, matrix.levels.get(node.name), effect)
