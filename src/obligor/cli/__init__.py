@@ -1,5 +1,7 @@
 """The command: parse, call, print. Heavy imports wait until a command needs them."""
 
+import atexit
+import gc
 import sys
 import time
 
@@ -7,6 +9,10 @@ STARTED = time.perf_counter()  # A budget covers the whole command, imports incl
 
 
 def main() -> None:
+    # The libraries' imports make millions of lasting objects. Searching them for cycles, as they arrive and again at
+    # the exit, would take over a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     from obligor.cli.commands import app
     from obligor.execution.limits import limit_library_threads
 
