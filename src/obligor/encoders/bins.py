@@ -1,6 +1,6 @@
 """Weights of evidence on monotone bins: ln(share of goods / share of bads), so higher is safer."""
 
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Literal, Self
 
 import numpy as np
@@ -206,7 +206,7 @@ def _round_edges(values: np.ndarray, cases: np.ndarray) -> list[float]:
         rounded = (
             as_edge(float(f"{each:.{digits}g}")) for digits in range(1, 10) for each in (values[start], high, low)
         )
-        edges.append(next((each for each in (0.0, *rounded) if low < np.float32(each) <= high), as_edge(high)))
+        edges.append(next((each for each in chain([0.0], rounded) if low < np.float32(each) <= high), as_edge(high)))
     return edges
 
 

@@ -12,13 +12,11 @@ from scipy.special import expit
 
 from obligor.execution.folders import Attachment
 from obligor.learners.linear import Logistic
-from obligor.learners.mlp import Perceptron
 from obligor.learners.protocol import Data, Task
 from obligor.learners.tables import Axis, Classes, Tables, Term, cells_of, strongest
 from obligor.validation.regression import shift_to
 
-_EPOCHS, _INVERSE_PENALTY = 14, 0.1
-_FEW_COLUMNS, _MOST_COLUMNS = 20, 150
+_BENT_COLUMNS, _MOST_COLUMNS = 20, 150
 
 
 class Table(BaseModel):
@@ -61,8 +59,10 @@ class Gam(BaseModel):
         taught = booster.predict(own.train.x)
         if not task.is_past_deadline():  # A smooth model makes errors that trees do not, so their average is better.
             few = replace(own.train, x=own.train.x[:, :_MOST_COLUMNS])
-            smooth, size = (Perceptron, _EPOCHS) if few.x.shape[1] > _FEW_COLUMNS else (Logistic, _INVERSE_PENALTY)
-            fitted = smooth.fit(replace(own, train=few, valid=None, size=size, settings={"bent": _FEW_COLUMNS}))
+            inverse_penalty = 1 / few.x.shape[1]  # The more columns, the less each is likely to say.
+            fitted = Logistic.fit(
+                replace(own, train=few, valid=None, size=inverse_penalty, settings={"bent": _BENT_COLUMNS})
+            )
             taught = (taught + fitted.predict(few.x)) / 2
         return cls.imitating(taught, task).model_copy(update={"size": booster.size})
 

@@ -36,7 +36,7 @@ from obligor.validation.metrics import auroc
 _HOPELESS = 0.25  # A candidate that loses this share of the best one's Gini in its first folds is dropped.
 _MOST_SEEDS, _MOST_FITS = 3, 32  # Each saved fit slows every request, so spare time adds seeds only to a small model.
 _CLOSING_CASES = 2000  # Checking and explaining a sample for the report costs about as much as scoring this many.
-_TREE_SECONDS = 2e-4  # To make one tree ready for explaining.
+_TREE_SECONDS = 2e-4  # To load one tree from its saved form, and explain a sample by it.
 
 
 @dataclass

@@ -147,7 +147,7 @@ class BudgetPlanner:
     @property
     def spare(self) -> float:
         """The seconds left, less those for the measurements, the report and the saving."""
-        return self.budget.left - 0.9 - 0.01 * self.seconds - self.cases / 300_000 - self.closing
+        return self.budget.left - 1.1 - 0.01 * self.seconds - self.cases / 300_000 - self.closing
 
     @property
     def at_most(self) -> float:
