@@ -106,7 +106,8 @@ def show_results(summary: Mapping[str, Any]) -> None:
     if members := [
         f"{row['model']} {row['weight']:.0%}" for row in summary.get("leaderboard", [])[1:] if row["weight"]
     ]:
-        print(f"Blend, from {summary['folds']} folds ({summary['scheme']}): {', '.join(members)}")
+        folds = f"{summary['folds']} fold{'s' * (summary['folds'] > 1)}"
+        print(f"Blend, from {folds} ({summary['scheme']}): {', '.join(members)}")
     if (rule := summary.get("threshold_rule")) == PLACEHOLDER:
         print(placeholder_warning(summary))
     elif rule:
