@@ -100,6 +100,16 @@ def test_a_blank_that_training_had_is_scored_on_its_evidence(model, new):
     assert model.predict(spoiled(new[0], "savings", None), new[1], decisions=True)["flags"].count() == 0
 
 
+def test_a_rare_blank_counts_only_if_its_cases_stand_out():
+    rng = np.random.default_rng(0)
+    (a, b), at = rng.normal(size=(2, 20_000)), np.arange(20_000)
+    bad = (rng.random(20_000) < expit(-1.5 + a + b)) | (at < 60)
+    cases = pl.DataFrame({"a": np.where(at < 80, np.nan, a), "b": np.where(at >= 19_920, np.nan, b), "bad": bad})
+    model = obligor.fit({"cases": {"source": cases, "target": "bad"}}, work=1)
+    scores = model.predict(pl.DataFrame({"a": [None, -2.0], "b": [0.0, None]}), decisions=True)
+    assert scores.select("flags", "decision").rows() == [(None, "decline"), ("b: blank", "refer")]
+
+
 def test_a_case_that_lost_its_history_is_flagged_and_counted(model, new, caplog):
     tables = new[1] | {"payments": new[1]["payments"].filter(pl.col("id") >= 10_030)}
     with caplog.at_level(logging.WARNING, "obligor"):

@@ -18,6 +18,7 @@ type Counted = tuple[np.ndarray, np.ndarray]  # Distinct values in rising order,
 _MOST_CASES, _MOST_CELLS = 100_000, 20_000_000
 _MOST_LABELS = 2000
 _FEW_VALUES = 20
+_CLEAR = 2.58  # Standard errors, for a level of 1%.
 _TEN_YEARS = 3653.0
 _COUNTS = {"count", "distinct", "distinct_share", "nonzero", "since_first", "since_last", "since_nonzero"}
 
@@ -30,7 +31,7 @@ class ContractDraft:
         self.inputs = inputs_of(problem.store.nodes[name] for name in final.blend.inputs)
         most = min(_MOST_CASES, _MOST_CELLS // len(self.inputs))
         self.cases = np.sort(np.random.default_rng(0).permutation(final.learned)[:most])
-        self.enough = enough_cases(problem.y[self.cases])
+        self.enough = enough_cases(y := problem.y[self.cases])
         self.histories = sorted({node.table for node in self.inputs if isinstance(node, OverHistory)})
         codes = {node: self._codes(node) for node in self.inputs}
         flags = [code_flag(node, code) for node, own in codes.items() for code in own]
@@ -38,7 +39,7 @@ class ContractDraft:
             unique([*self.inputs, *flags, *map(row_count, self.histories)]), self.cases
         )
         rows = {column.field: column.counts for history in problem.histories for column in history.numbers}
-        self.supports = {node: _support(node, self.matrix, own, rows, self.enough) for node, own in codes.items()}
+        self.supports = {node: _support(node, self.matrix, own, rows, y) for node, own in codes.items()}
         for node in inputs_of(problem.store.nodes[name] for name in _only_groups_of_peers(final.blend)):
             self.supports[node] = self.supports[node].model_copy(update=dict.fromkeys(("labels", "seen", "limits")))
 
@@ -107,15 +108,24 @@ def enough_cases(y: np.ndarray) -> int:
     return int(min(max(5 * len(y) / max(int(np.bincount(y, minlength=2).min()), 1), 30), max(len(y) / 100, 5)))
 
 
-def _support(node: Node, matrix: Matrix, codes: Sequence[float], rows: Mapping[Field, Counted], enough: int) -> Support:
-    values = matrix[node.name]
+def _is_evidence(has: np.ndarray, y: np.ndarray, enough: int) -> bool:
+    """Whether the cases with a blank or a code can be learned from. Barely enough must also stand out from chance."""
+    count, rate = int(has.sum()), y.mean()
+    stands_out = abs(y[has].sum() - count * rate) > _CLEAR * np.sqrt(count * rate * (1 - rate))
+    return bool(count >= enough and (stands_out or count >= min(5 * enough, len(y) / 200)))
+
+
+def _support(
+    node: Node, matrix: Matrix, codes: Sequence[float], rows: Mapping[Field, Counted], y: np.ndarray
+) -> Support:
+    values, enough = matrix[node.name], enough_cases(y)
     present, is_blank, counted = values[~np.isnan(values)], np.isnan(values), {}
     if isinstance(node, OverHistory):
         is_blank &= matrix[row_count(node.table).name] > 0
     for code in codes:
         if (has_code := is_blank & (matrix[code_flag(node, code).name] == 1)).any():
-            counted[code], is_blank = bool(has_code.sum() >= enough), is_blank & ~has_code
-    support = Support(takes_blank=is_blank.sum() >= enough, codes=counted, stand_in=None)
+            counted[code], is_blank = _is_evidence(has_code, y, enough), is_blank & ~has_code
+    support = Support(takes_blank=_is_evidence(is_blank, y, enough), codes=counted, stand_in=None)
     if len(present) and node.is_categorical:
         levels, sizes = matrix.levels[node.name], np.bincount(present.astype(int))
         is_open = np.count_nonzero(sizes) > _MOST_LABELS or (sizes == 1).sum() >= max(5, len(values) / 200)
