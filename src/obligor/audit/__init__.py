@@ -9,7 +9,7 @@ from obligor.audit.evidence import Evidence
 from obligor.audit.findings import SEVERITIES, Audit, Finding
 from obligor.cases.sample import Sample
 from obligor.engine.core import Engine
-from obligor.tables.parsing import matches
+from obligor.sources.frames import matches
 
 CHECKS = [
     outcome.single_columns,

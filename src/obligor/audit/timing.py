@@ -12,8 +12,8 @@ from obligor.engine.rows import Rows
 from obligor.features.profile import Profile, with_lookups
 from obligor.learners import LEARNERS
 from obligor.learners.protocol import Data, Task
+from obligor.sources.frames import matches
 from obligor.spec import CASES, DAY
-from obligor.tables.parsing import matches
 from obligor.tables.table import NO_TIME
 from obligor.validation.metrics import auroc
 

@@ -6,9 +6,9 @@ import polars as pl
 from obligor.engine.core import Engine
 from obligor.errors import SpecError, did_you_mean
 from obligor.features.profile import with_lookups
+from obligor.sources.frames import matches
 from obligor.spec import CASES
 from obligor.tables.database import Database
-from obligor.tables.parsing import matches
 from obligor.validation.assessment import Columns, Scored
 from obligor.validation.folds import periods
 from obligor.validation.targets import Targets

@@ -14,9 +14,9 @@ from obligor.engine.visibility import View
 from obligor.errors import SpecError
 from obligor.execution.threads import thread_map
 from obligor.features.plan import Condition, Field, Node, Probe, Same
+from obligor.sources.frames import matches
 from obligor.spec import CASES, DAY
 from obligor.tables.expressions import CUTOFF, evaluate, holds, inputs
-from obligor.tables.parsing import matches
 from obligor.tables.roles import time_column
 from obligor.tables.table import NO_TIME, codes_in, floats, micros, with_nan
 from obligor.tables.text import FEW, as_text

@@ -1,13 +1,15 @@
 """Threads for work that releases the GIL."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 
 from obligor.execution.limits import CORES
 
 _WORTH_THREADS = 50_000  # Below this many rows, starting threads costs more than it saves.
 _PREFIX = "obligor"
+_SCORING = threading.Lock()
 _running: dict[int, int] = {}  # The thread count of each fit in `share_cores`, by its Python thread.
 
 
@@ -31,6 +33,13 @@ def threads_for(wanted: int) -> int:
     LightGBM keeps one count for the whole process. Raising it during another call crashes that call.
     """
     return next(iter(_running.copy().values()), wanted)
+
+
+@contextmanager
+def scoring_threads(wanted: int) -> Iterator[int]:
+    """Like `threads_for`. Outside a fit, as in the service, calls with different counts must also take turns."""
+    with nullcontext() if _running else _SCORING:
+        yield threads_for(wanted)
 
 
 def share_cores[Item, Result](function: Callable[[Item, int], Result], items: Sequence[Item]) -> list[Result]:

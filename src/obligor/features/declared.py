@@ -11,12 +11,12 @@ from obligor.errors import SpecError, did_you_mean
 from obligor.features.combinations import COMBINATIONS
 from obligor.features.plan import Aggregate, Combine, Condition, Field, Formula, Node, OverHistory, Pick, Probe, Same
 from obligor.features.profile import field_of, scale_of, with_lookups
+from obligor.sources.frames import matches
 from obligor.spec import CASES, TableBlock
 from obligor.spec.blocks import Declared
 from obligor.spec.fields import ROW_WINDOW
 from obligor.tables.database import Database
 from obligor.tables.expressions import CUTOFF, inputs
-from obligor.tables.parsing import matches
 from obligor.tables.roles import with_inputs
 from obligor.tables.text import label
 

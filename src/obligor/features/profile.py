@@ -14,9 +14,10 @@ from obligor.engine.rows import Rows, Slices
 from obligor.engine.sampling import SAMPLE_ROWS
 from obligor.features.plan import Field
 from obligor.features.units import Unit, unit_of_column
+from obligor.sources.frames import matches
 from obligor.spec import CASES, DAY, Duration
 from obligor.tables.database import Database
-from obligor.tables.parsing import ColumnParser, matches
+from obligor.tables.parsing import ColumnParser
 from obligor.tables.roles import time_column
 from obligor.tables.table import floats
 

@@ -22,8 +22,8 @@ from obligor.features.declared import (
 from obligor.features.families import FAMILIES
 from obligor.features.plan import Aggregate, Field, Node, OverHistory, Pick
 from obligor.features.profile import HistoryProfile, Profile, profile_history
+from obligor.sources.frames import matches
 from obligor.spec import CASES, Spec
-from obligor.tables.parsing import matches
 
 DECLARED = "declared"
 _MOST_REREADS = 30  # The most passes that a feature may make over a table whose rows many cases share.

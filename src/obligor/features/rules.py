@@ -10,9 +10,9 @@ from obligor.errors import SpecError
 from obligor.features.declared import find_features
 from obligor.features.plan import Formula, Node
 from obligor.features.profile import field_of
+from obligor.sources.frames import matches
 from obligor.spec import CASES
 from obligor.tables.expressions import inputs
-from obligor.tables.parsing import matches
 from obligor.tables.roles import roles, with_inputs
 
 

@@ -1,8 +1,6 @@
 """LightGBM: boosting, DART, and forests."""
 
 import re
-import threading
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,14 +9,13 @@ import numpy as np
 
 from obligor.execution.folders import Attachment
 from obligor.execution.limits import CORES
-from obligor.execution.threads import threads_for
+from obligor.execution.threads import scoring_threads, threads_for
 from obligor.learners.protocol import Data, Task
 from obligor.validation.metrics import logit
 
 _BASE = {"objective": "binary", "verbosity": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63}
 _BASE |= {"bin_construct_sample_cnt": 20_000, "feature_pre_filter": False, "bagging_freq": 1, "metric": "None"}
 _DART_ROUNDS, _FOREST_TREES = 200, 150
-_SCORING = threading.Lock()
 _MOST_IDLE = 50  # Rounds in a row with no split.
 
 
@@ -74,9 +71,7 @@ class LightBooster:
         return Attachment(".lightgbm.txt", self.text.encode())
 
     def _run(self, x: np.ndarray, *, few: int = 200, **options: Any) -> np.ndarray:
-        # Outside a fit, as in the service, calls with different thread counts must take turns.
-        with nullcontext() if threads_for(0) else _SCORING:
-            threads = threads_for(CORES if len(x) > few else 1)
+        with scoring_threads(CORES if len(x) > few else 1) as threads:
             return np.asarray(self.booster.predict(_whole(x), num_threads=threads, **options))
 
     def predict(self, x: np.ndarray) -> np.ndarray:

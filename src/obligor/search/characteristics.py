@@ -19,8 +19,9 @@ from obligor.learners.tables import Classes
 from obligor.model.blend import Blend
 from obligor.model.scorecard import Scorecard
 from obligor.search.problem import Problem
+from obligor.sources.frames import matches
 from obligor.spec import CASES
-from obligor.tables.parsing import ColumnParser, matches
+from obligor.tables.parsing import ColumnParser
 from obligor.tables.text import label
 from obligor.validation.targets import downsample
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from obligor.errors import DataError
 from obligor.execution.threads import thread_map
-from obligor.sources.frames import Raw
+from obligor.sources.frames import Raw, matches
 from obligor.spec import CASES, Spec
 from obligor.spec.blocks import LookedUp, YearMonth
 from obligor.tables.centuries import last_year_of, may_move
@@ -28,7 +28,7 @@ from obligor.tables.keys import zeros_matter
 from obligor.tables.kinds import infer_column, padding_note
 from obligor.tables.lookups import is_lookup
 from obligor.tables.numbers import currency_of, marks_used, units_of
-from obligor.tables.parsing import ColumnParser, matches
+from obligor.tables.parsing import ColumnParser
 from obligor.tables.roles import MADE_TIME, Roles, read_by_sql, time_column, with_inputs
 from obligor.tables.schema import Column, Kind, Schema, TableSchema
 from obligor.tables.strays import are_few

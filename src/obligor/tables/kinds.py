@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from obligor.errors import DataError
+from obligor.sources.frames import matches
 from obligor.tables.dates import are_dates, dates_among
 from obligor.tables.numbers import are_numbers, bounds_for, units_of
-from obligor.tables.parsing import ColumnParser, matches, setting_for
+from obligor.tables.parsing import ColumnParser, setting_for
 from obligor.tables.schema import Column
 from obligor.tables.strays import are_few
 from obligor.tables.text import FALSE, TRUE, as_text, without_blanks

@@ -1,13 +1,12 @@
 """Parse raw columns into the types that a schema gives them."""
 
-from collections.abc import Collection, Mapping
-from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
+from functools import cached_property
 
 import polars as pl
 
 from obligor.errors import DataError, SpecError
-from obligor.sources.frames import Raw, fold
+from obligor.sources.frames import Raw, matches
 from obligor.spec import DAY, Block
 from obligor.tables import numbers
 from obligor.tables.dates import parse_dates, wall_clock
@@ -16,17 +15,6 @@ from obligor.tables.schema import Column
 from obligor.tables.text import FEW, any_holds, as_text, label, labels, refuse_unread, without_blanks
 
 _NO_ROWS = Raw(pl.DataFrame())
-
-
-@lru_cache(20_000)
-def _fits(name: str, pattern: str) -> bool:
-    escaped = fold(pattern).replace("[", "[[]")
-    return fnmatchcase(fold(name), escaped.replace("{digit}", "[0-9]") if "*" in pattern else escaped)
-
-
-def matches(name: str, patterns: Collection[str]) -> bool:
-    """Whether a name is listed, exactly or by a pattern in which `*` is any text and `{digit}` is one digit."""
-    return any(_fits(name, pattern) for pattern in patterns)
 
 
 def setting_for[Setting](name: str, settings: Mapping[str, Setting]) -> Setting | None:
@@ -46,7 +34,7 @@ class ColumnParser:
         return f"table {self.table!r}, column {name!r}"
 
     def missing(self, name: str) -> list[str]:
-        return [value for pattern, values in self._missing.items() if _fits(name, pattern) for value in values]
+        return [value for pattern, values in self._missing.items() if matches(name, [pattern]) for value in values]
 
     def spelling(self, name: str, declared: Column) -> str | None:
         return setting_for(name, self.block.dates) or declared.date_spelling

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from obligor.errors import did_you_mean
+from obligor.sources.frames import matches
 from obligor.spec import CASES, Cases, Spec, TableBlock
 from obligor.spec.blocks import EVERY_COLUMN, LookedUp, YearMonth
 from obligor.spec.loading import place
 from obligor.tables.expressions import CUTOFF, inputs
-from obligor.tables.parsing import matches
 
 MADE_TIME = "(time)"  # The name of a time column that is built from other columns.
 _COLUMN_SETTINGS = "dates missing ignore trust scheduled categories numbers ordered ranges fill round"
