@@ -30,4 +30,5 @@ def last_year_of(times: pl.Series, now: int, *, is_clock: bool = False, is_sched
 def may_move(times: pl.Series, last_year: int) -> bool:
     """Whether any of these dates, which were read by the default, could be in another century under `last_year`."""
     low, high = (last_year + 1, LAST_YEAR) if last_year < LAST_YEAR else (LAST_YEAR - 99, last_year - 100)
-    return times.dt.year().is_between(low, high).any()
+    first, last = times.to_frame("t").select(a=pl.min("t").dt.year(), b=pl.max("t").dt.year()).fill_null(0).row(0)
+    return bool(first <= high and last >= low and times.dt.year().is_between(low, high).any())

@@ -15,7 +15,7 @@ from obligor.tables.strays import are_few
 from obligor.tables.text import FALSE, TRUE, as_text, without_blanks
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
-_SAMPLE = 1000
+_SAMPLE, _MOST_ROWS = 1000, 500_000
 _MANY = 20  # With more distinct numbers than this, a column is no list of grades or states.
 
 
@@ -30,7 +30,9 @@ class _Sample:
     @classmethod
     def of(cls, column: pl.Series, missing: list[str]) -> _Sample:
         """The commonest values, and a spread of the rest. They are sorted, so the order of the rows cannot matter."""
-        counts = column.alias("text").drop_nulls().value_counts().cast({"count": pl.Float64})
+        filled = column.alias("text").drop_nulls()
+        drawn = filled.sample(_MOST_ROWS, with_replacement=True, seed=0) if len(filled) > 2 * _MOST_ROWS else filled
+        counts = drawn.value_counts().with_columns(pl.col("count") * (len(filled) / max(len(drawn), 1)))
         counts = counts.with_columns(as_text(counts["text"])).sort("count", "text", descending=[True, False])
         every = max(1, counts.height // _SAMPLE - 1)
         counts = counts[:_SAMPLE].vstack(counts[_SAMPLE::every].with_columns(pl.col("count") * every))
