@@ -93,7 +93,7 @@ def evaluate(
     summary: dict[str, Any] = {"sample": "the cases given", "headline": assessment.headline(scored)}
     summary |= {"waterfall": found.waterfall, "seen_cases": found.seen_cases, "threshold": threshold}
     results = policy_tables(model.policy, engine, found.cases, scored)
-    if scored.period is not None and scored.period.n_unique() > 1:
+    if scored.spans_periods:
         results["Periods"], summary["trend"] = assessment.by_period(scored)
     if champion is not None:
         if column and auroc(scored.targets.y, champion[found.cases]) < 0.5:

@@ -168,7 +168,7 @@ def _revised(
         entity=model.summary["entity"],
         original=model.summary,
     )
-    if found.scored.period is not None and found.scored.period.n_unique() > 1:
+    if found.scored.spans_periods:
         results["Periods"], summary["trend"] = assessment.by_period(replace(found.scored, log_odds=unseen))
     report = Report("Model recalibration" if recalibrates else "Decision policy", dict(summary), results)
     changes = _rescaled(model.manifest, slope, intercept) if recalibrates else {}

@@ -148,10 +148,10 @@ class Scorecard(BaseModel):
 
     def features(self, screen: Screen, matrix: Matrix) -> pl.DataFrame:
         """What its SQL reads. A value that is far out of range has its stand-in."""
-        frame, screened = screen.replaced(matrix), screen(matrix) if self.fitted else None
+        frame = screen.replaced(screened := screen(matrix))
         for each in self.fitted:
             (values,) = each.transform(matrix).astype(np.float32)
-            if screened and screened.neutral:
+            if screened.neutral:
                 values[list(screened.flags)] = each.transform(screened.neutral)[0]
             frame = frame.with_columns(pl.Series(next(iter(each.outputs)), values))
         return frame

@@ -122,10 +122,10 @@ class Screen:
                 found[np.ix_(self._tables == table, has_none)] = _NO_ROWS * (table in self.contract.needs_rows)
         return found
 
-    def replaced(self, matrix: Matrix) -> pl.DataFrame:
+    def replaced(self, screened: Screened) -> pl.DataFrame:
         """The features, with stand-ins where there are any."""
-        frame = matrix.select([node.name for node in self.features]).to_frame()
-        if (screened := self(matrix)).neutral is None:
+        frame = screened.given.select([node.name for node in self.features]).to_frame()
+        if screened.neutral is None:
             return frame
         return pl.DataFrame(
             [frame[each.name].scatter(list(screened.flags), each) for each in screened.neutral.to_frame()]

@@ -75,7 +75,7 @@ def fit_report(
         findings=tables["Audit"].to_dicts(),
     )
     over_time = scored(np.flatnonzero(~np.isnan(backtest.log_odds)), backtest.log_odds, {})
-    if over_time.period is not None and over_time.period.n_unique() > 1:
+    if over_time.spans_periods:
         tables["Periods"], summary["trend"] = assessment.by_period(over_time)
         summary["ageing"] = fit.result.ageing
     return summary, Report("Risk model report", dict(summary), tables)

@@ -39,7 +39,7 @@ class ContractDraft:
             unique([*self.inputs, *flags, *map(row_count, self.histories)]), self.cases
         )
         rows = {column.field: column.counts for history in problem.histories for column in history.numbers}
-        self.supports = {node: _support(node, self.matrix, own, rows, y) for node, own in codes.items()}
+        self.supports = {node: _support(node, self.matrix, own, rows, y, self.enough) for node, own in codes.items()}
         for node in inputs_of(problem.store.nodes[name] for name in _only_groups_of_peers(final.blend)):
             self.supports[node] = self.supports[node].model_copy(update=dict.fromkeys(("labels", "seen", "limits")))
 
@@ -116,9 +116,9 @@ def _is_evidence(has: np.ndarray, y: np.ndarray, enough: int) -> bool:
 
 
 def _support(
-    node: Node, matrix: Matrix, codes: Sequence[float], rows: Mapping[Field, Counted], y: np.ndarray
+    node: Node, matrix: Matrix, codes: Sequence[float], rows: Mapping[Field, Counted], y: np.ndarray, enough: int
 ) -> Support:
-    values, enough = matrix[node.name], enough_cases(y)
+    values = matrix[node.name]
     present, is_blank, counted = values[~np.isnan(values)], np.isnan(values), {}
     if isinstance(node, OverHistory):
         is_blank &= matrix[row_count(node.table).name] > 0

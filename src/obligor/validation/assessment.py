@@ -33,6 +33,10 @@ class Scored:
     def probability(self) -> np.ndarray:
         return np.asarray(expit(self.log_odds))
 
+    @property
+    def spans_periods(self) -> bool:
+        return self.period is not None and self.period.n_unique() > 1
+
 
 class Headline(TypedDict):
     cases: int
